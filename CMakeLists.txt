@@ -15,6 +15,7 @@ pkg_check_modules(ibverbs REQUIRED IMPORTED_TARGET libibverbs)
 pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
 
 add_subdirectory(src)
+add_subdirectory(tools/verbena)
 
 if(VERBENA_BUILD_TESTS)
   enable_testing()

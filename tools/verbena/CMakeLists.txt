@@ -1,0 +1,14 @@
+find_package(CLI11 REQUIRED)
+
+add_library(verbena_command STATIC command.cpp)
+target_include_directories(verbena_command PUBLIC .)
+target_link_libraries(verbena_command PRIVATE CLI11::CLI11 fmt::fmt)
+target_compile_definitions(verbena_command PRIVATE VERBENA_VERSION="${PROJECT_VERSION}")
+# Parsing flags needs no speed, and optimizing CLI11 is slow.
+target_compile_options(verbena_command PRIVATE -O0)
+
+add_executable(verbena_cli
+  main.cpp
+)
+set_target_properties(verbena_cli PROPERTIES OUTPUT_NAME verbena)
+target_link_libraries(verbena_cli PRIVATE verbena_command fmt::fmt nlohmann_json::nlohmann_json)
