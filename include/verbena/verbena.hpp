@@ -1,0 +1,22 @@
+#pragma once
+
+// All of Verbena but the optional Asio layer.
+
+#include <verbena/deadline.hpp>
+#include <verbena/error.hpp>
+#include <verbena/verbs/completion.hpp>
+#include <verbena/verbs/completion_queue.hpp>
+#include <verbena/verbs/context.hpp>
+#include <verbena/verbs/device.hpp>
+#include <verbena/verbs/endpoint.hpp>
+#include <verbena/verbs/feature.hpp>
+#include <verbena/verbs/port.hpp>
+#include <verbena/verbs/post_result.hpp>
+#include <verbena/verbs/protection_domain.hpp>
+#include <verbena/verbs/qp_type.hpp>
+#include <verbena/verbs/queue_pair.hpp>
+#include <verbena/verbs/region.hpp>
+#include <verbena/verbs/remote_span.hpp>
+#include <verbena/verbs/request.hpp>
+#include <verbena/verbs/serialize.hpp>
+#include <verbena/verbs/slice.hpp>
