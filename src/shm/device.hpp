@@ -17,6 +17,8 @@ namespace verbena::shm {
 
 /// What a device reports and enforces. The defaults are `shm0`; other values imitate other devices.
 struct Settings {
+  static constexpr std::uint64_t never = std::numeric_limits<std::uint64_t>::max();
+
   std::string name = "shm0";
   ibv_transport_type transport = IBV_TRANSPORT_IB;
   std::uint8_t link_layer = IBV_LINK_LAYER_INFINIBAND;
@@ -47,7 +49,7 @@ struct Settings {
   /// How long each send-queue request waits before it starts.
   std::chrono::microseconds delay{0};
   /// Each queue pair carries this many requests; the next fails as if the peer had vanished.
-  std::uint64_t fail_after = std::numeric_limits<std::uint64_t>::max();
+  std::uint64_t fail_after = never;
   /// Says on standard error why a call or a completion failed.
   bool explain = false;
 };

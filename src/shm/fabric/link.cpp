@@ -1,0 +1,73 @@
+#include "shm/fabric/link.hpp"
+
+#include <utility>
+
+namespace verbena::shm {
+
+bool Link::attach() noexcept {
+  if (peer_->reach() != Peer::Reach::ready) return false;
+  directory_ = &peer_->directory();
+  heap_ = &peer_->heap();
+  paired_ = has_heavy_fence && directory_->has_heavy_fence;
+
+  auto& entry = directory_->inboxes[index_of(queue_pair_)];
+  std::uint64_t seen = entry;
+  Inbox* inbox = nullptr;
+  do {
+    if (seen == 0) return false;
+    inbox = reinterpret_cast<Inbox*>(heap_->at((seen >> Directory::attachment_bits) * page_bytes));
+    if (inbox == nullptr) return false;
+  } while (!entry.compare_exchange_weak(seen, seen + 1));
+
+  inbox_ = inbox;
+  if (!open()) detach();
+  return attached();
+}
+
+void Link::detach() noexcept {
+  if (attached()) ++std::exchange(inbox_, nullptr)->notices.detachments;
+}
+
+bool Link::reserve_staging(Fragment& fragment) noexcept {
+  Inbox::Writer& writer = inbox_->writer;
+  const std::uint32_t bytes = (fragment.bytes + line_bytes - 1) / line_bytes * line_bytes;
+  const bool idle = writer.reusable == writer.published;
+
+  // Starting over whenever the area is idle keeps a quiet connection on a few pages.
+  std::uint32_t start = writer.staged;
+  if (idle || start % Inbox::staging_bytes + bytes > Inbox::staging_bytes) {
+    start += -start % Inbox::staging_bytes;
+  }
+  std::uint32_t& oldest = writer.staged_before[writer.reusable % Inbox::slot_count];
+  if (idle) oldest = start;
+  if (start + bytes - oldest > Inbox::staging_bytes) return false;
+
+  fragment.staging_line = static_cast<std::uint16_t>(start % Inbox::staging_bytes / line_bytes);
+  writer.staged = start + bytes;
+  return true;
+}
+
+Bell* Link::bell() const noexcept {
+  return terms().bell != Inbox::no_bell ? &directory_->bells[terms().bell] : nullptr;
+}
+
+void Link::mark_ready() const noexcept {
+  if (Bell* bell = this->bell()) bell->ready |= terms().bell_bit;
+}
+
+void Link::announce_completion(bool solicited) const noexcept {
+  mark_ready();
+  fire(*bell(), solicited, *via_);
+}
+
+void Link::announce_arrival() const noexcept {
+  mark_ready();
+  if ((bell()->state & (Bell::armed_for_any | Bell::armed_for_solicited)) != 0) demand_service();
+}
+
+void Link::demand_service() const noexcept {
+  mark_ready();
+  call_service(*directory_, index_of(queue_pair_), *via_);
+}
+
+}  // namespace verbena::shm

@@ -1,0 +1,165 @@
+#pragma once
+
+#include <atomic>
+#include <bit>
+#include <cstdint>
+#include <memory>
+
+#include "shm/fabric/key_table.hpp"
+#include "shm/fabric/layout.hpp"
+#include "shm/fabric/peer.hpp"
+#include "shm/fabric/revocation.hpp"
+#include "shm/system/copy.hpp"
+#include "shm/system/fence.hpp"
+
+namespace verbena::shm {
+
+/// What a slot says of its message, besides the payload.
+struct Envelope {
+  Header header;
+  std::uint32_t immediate = 0;
+  std::uint32_t rkey = 0;
+  std::uint64_t address = 0;
+};
+
+/// A requester's hold on an inbox, and through it on the memory of the inbox's node.
+///
+/// Everything after `attach` needs it to have succeeded. One thread at a time.
+class Link {
+ public:
+  Link(std::shared_ptr<Peer> peer, std::uint32_t queue_pair, const Doorbell& via) noexcept
+      : queue_pair_(queue_pair), via_(&via), peer_(std::move(peer)) {}
+  ~Link() { detach(); }
+  Link(const Link&) = delete;
+  Link& operator=(const Link&) = delete;
+
+  /// Finds the queue pair's inbox and keeps it from being reused. False unless it is open.
+  bool attach() noexcept;
+  void detach() noexcept;
+
+  [[nodiscard]] bool attached() const noexcept { return inbox_ != nullptr; }
+  [[nodiscard]] Peer& peer() const noexcept { return *peer_; }
+  [[nodiscard]] Inbox& inbox() const noexcept { return *inbox_; }
+  [[nodiscard]] const Inbox::Terms& terms() const noexcept { return inbox_->terms; }
+
+  [[nodiscard]] bool open() const noexcept {
+    return inbox_->terms.open.load(std::memory_order_acquire) && is_alive(*directory_);
+  }
+  /// Whether the owner is sure to look at all that has been pushed, even if it closes now.
+  [[nodiscard]] bool open_after_push() const noexcept {
+    light_fence(paired_);
+    return open();
+  }
+  /// Whether the owner must be told of what has been pushed, since it is not polling.
+  [[nodiscard]] bool cold_after_push() const noexcept {
+    light_fence(paired_);
+    return !inbox_->terms.hot.load(std::memory_order_relaxed);
+  }
+
+  [[nodiscard]] std::uint32_t published() const noexcept { return inbox_->writer.published; }
+  [[nodiscard]] std::uint32_t consumed() const noexcept {
+    return inbox_->progress.consumed.load(std::memory_order_acquire);
+  }
+  /// Lets `push` use the slots before `position` again.
+  void reuse_up_to(std::uint32_t position) noexcept { inbox_->writer.reusable = position; }
+
+  /// Appends a slot for `bytes` of a message from `offset` on, unless the ring is full.
+  /// `fill(std::byte*)` writes them.
+  template <class Fill>
+  [[gnu::always_inline]] bool push(Envelope envelope, std::uint32_t offset, std::uint32_t bytes,
+                                   Fill fill) noexcept {
+    Inbox& inbox = *inbox_;
+    Inbox::Writer& writer = inbox.writer;
+    const std::uint32_t position = writer.published;
+    if (position - writer.reusable == Inbox::slot_count) [[unlikely]] {
+      return false;
+    }
+    Header header = envelope.header;
+    Slot& slot = inbox.slot(position);
+    writer.staged_before[position % Inbox::slot_count] = writer.staged;
+    const bool fits = bytes == header.length && bytes <= Slot::room_for(header.operation);
+    Fragment fragment{};
+    if (!fits) {
+      fragment = {offset, static_cast<std::uint16_t>(bytes), 0};
+      if (!reserve_staging(fragment)) return false;
+      fill(inbox.staged(fragment));
+      header.flags |= Header::staged;
+    }
+
+    // The reader may be spinning on this line, so its stores go out together.
+    slot.immediate = envelope.immediate;
+    if (header.operation != Operation::send) {
+      slot.rkey = envelope.rkey;
+      slot.address = envelope.address;
+    }
+    if (fits) {
+      fill(slot.payload(header.operation));
+    } else {
+      slot.fragment = fragment;
+    }
+    header.flags |= Inbox::lap_flag(position);
+    slot.header.store(std::bit_cast<std::uint64_t>(header), std::memory_order_release);
+    writer.published = position + 1;
+    prefetch_for_store(&inbox.slot(position + slots_ahead));
+    return true;
+  }
+
+  /// Memory of the inbox's node that this process can access itself. False if there is none.
+  struct Place {
+    Permit permit;
+    std::uint32_t key = 0;
+    std::uint64_t heap_offset = 0;
+    std::byte* memory = nullptr;
+
+    explicit operator bool() const noexcept { return memory != nullptr; }
+  };
+
+  [[gnu::always_inline]] Place locate(Claim claim) const noexcept {
+    claim.rights |= mappable;
+    const Permit permit = check(*directory_, claim, {inbox_->terms.domain, queue_pair_});
+    if (!permit) return {};
+    const std::uint64_t offset =
+        permit.grant->heap_offset.load(std::memory_order_relaxed) + permit.offset;
+    // The stamp is read again behind the busy flag, which vouches for the fields read before.
+    std::atomic_thread_fence(std::memory_order_acquire);
+    return {permit, claim.key, offset, heap_->at(offset)};
+  }
+
+  /// Calls `function(std::byte*)` on the first `bytes` of `place`, at most `direct_chunk_bytes`.
+  template <class Function>
+  [[gnu::always_inline]] Access access(const Place& place, std::uint32_t bytes,
+                                       Function function) const noexcept {
+    return behind_busy_flag(
+        inbox_->busy, place.key, {place.heap_offset, bytes}, paired_,
+        [&] {
+          return open() &&
+                 place.permit.grant->stamp.load(std::memory_order_acquire) == place.permit.stamp;
+        },
+        [&] { function(place.memory); });
+  }
+
+  /// The ways to get a cold owner's attention. Its next poll looks at the inbox after any of them.
+  void mark_ready() const noexcept;
+  /// For a receive that is sure to complete: wakes the program if it has armed the CQ.
+  void announce_completion(bool solicited) const noexcept;
+  /// For a receive that may complete: has the service thread find out, if the CQ is armed.
+  void announce_arrival() const noexcept;
+  /// For work that cannot wait for the program.
+  void demand_service() const noexcept;
+
+ private:
+  static constexpr std::uint32_t slots_ahead = 16;
+
+  bool reserve_staging(Fragment& fragment) noexcept;
+  [[nodiscard]] Bell* bell() const noexcept;
+
+  Inbox* inbox_ = nullptr;
+  Directory* directory_ = nullptr;
+  HeapView* heap_ = nullptr;
+  bool paired_ = false;
+  std::uint32_t queue_pair_;
+  const Doorbell* via_;
+  std::shared_ptr<Peer> peer_;
+};
+
+}  // namespace verbena::shm

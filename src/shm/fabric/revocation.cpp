@@ -1,0 +1,92 @@
+#include "shm/fabric/revocation.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <optional>
+#include <vector>
+
+#include "shm/fabric/inbox_table.hpp"
+#include "shm/fabric/key_table.hpp"
+#include "shm/system/group_lock.hpp"
+
+namespace verbena::shm {
+namespace {
+
+/// A chunk takes microseconds. This leaves time for a requester that was only preempted.
+constexpr std::chrono::milliseconds patience_with_a_copy{200};
+
+struct Sighting {
+  const InboxTable::Entry* entry;
+  std::uint32_t epoch;
+  std::uint32_t key;
+  Extent chunk;
+
+  [[nodiscard]] Inbox::Busy& busy() const noexcept { return entry->inbox->busy; }
+  [[nodiscard]] bool over() const noexcept {
+    return busy().epoch != epoch || (entry->requester && entry->requester->gone());
+  }
+};
+
+/// The accesses that `concerns` selects and that have not ended within the patience.
+template <class Entries, class Concerns>
+std::vector<Sighting> stuck_among(const Entries& entries, Concerns concerns) {
+  heavy_fence();
+  std::vector<Sighting> seen;
+  for (const auto& [index, entry] : entries) {
+    const Inbox::Busy& busy = entry.inbox->busy;
+    const std::uint32_t epoch = busy.epoch;
+    if (epoch % 2 == 0 || busy.evicted) continue;
+    // These fields can only be those of a later access if this one is over.
+    const Sighting sighting{&entry, epoch, busy.key, {busy.heap_offset, busy.bytes}};
+    if (concerns(sighting)) seen.push_back(sighting);
+  }
+  if (seen.empty()) return seen;
+
+  const auto deadline = std::chrono::steady_clock::now() + patience_with_a_copy;
+  spin_until([&] {
+    std::erase_if(seen, [](const Sighting& sighting) { return sighting.over(); });
+    return seen.empty() || std::chrono::steady_clock::now() > deadline;
+  });
+  heavy_fence();  // Interrupts any thread of a dead requester that has yet to notice.
+  return seen;
+}
+
+}  // namespace
+
+template <class Concerns>
+void Revoker::settle(Concerns concerns) {
+  inboxes_.inspect([&](const auto& entries) {
+    auto stuck = stuck_among(entries, concerns);
+    if (stuck.empty()) return;
+
+    // What other peers write to the old pages would be lost, so they must leave first.
+    std::vector<Extent> allocations;
+    for (const Sighting& sighting : stuck) {
+      allocations.push_back(heap_.make_private(sighting.chunk.offset));
+      keys_.stop_mapping(allocations.back());
+      sighting.busy().evicted = true;
+    }
+    for (const Sighting& bystander : stuck_among(entries, [&](const Sighting& other) {
+           return std::ranges::any_of(allocations,
+                                      [&](Extent extent) { return extent.overlaps(other.chunk); });
+         })) {
+      bystander.busy().evicted = true;
+      stuck.push_back(bystander);
+    }
+    heavy_fence();  // A requester that missed the eviction has finished, and its bytes are copied.
+    for (const Sighting& sighting : stuck) heap_.leave_pages(sighting.chunk);
+  });
+}
+
+void Revoker::after_withdrawing(std::uint32_t key) {
+  settle([&](const Sighting& sighting) { return sighting.key == key; });
+  GroupLock::await_holders();
+}
+
+void Revoker::after_closing(const Inbox& inbox) {
+  heavy_fence();
+  if (inbox.busy.epoch % 2 == 0) return;
+  settle([&](const Sighting& sighting) { return sighting.entry->inbox == &inbox; });
+}
+
+}  // namespace verbena::shm

@@ -1,0 +1,58 @@
+#include "shm/queues/completion_channel.hpp"
+
+#include <algorithm>
+
+#include "shm/queues/completion_queue.hpp"
+
+namespace verbena::shm {
+namespace {
+
+bool has_event(const CompletionQueue* queue) noexcept {
+  return queue->bell().state >= Bell::one_event;
+}
+
+}  // namespace
+
+CompletionChannel::CompletionChannel(ibv_context* native)
+    : ibv_comp_channel{.context = native}, Resource(native) {
+  fd = doorbell_.fd();
+}
+
+void CompletionChannel::add(CompletionQueue& queue) {
+  const std::lock_guard lock(mutex_);
+  queue.bell().doorbell = doorbell_.number();
+  queues_.push_back(&queue);
+  ++refcnt;
+}
+
+void CompletionChannel::remove(CompletionQueue& queue) {
+  const std::lock_guard lock(mutex_);
+  std::erase(queues_, &queue);
+  --refcnt;
+  if (queue.bell().state.exchange(0) >= Bell::one_event) {
+    doorbell_.silence();
+    keep_ringing_for_the_rest();
+  }
+}
+
+// A socket queues only a few rings, so there may have been fewer than there are events.
+void CompletionChannel::keep_ringing_for_the_rest() const noexcept {
+  if (std::ranges::any_of(queues_, has_event) && !doorbell_.ringing()) doorbell_.ring_self();
+}
+
+CompletionQueue* CompletionChannel::take_event() {
+  while (doorbell_.wait()) {
+    const std::lock_guard lock(mutex_);
+    const auto fired = std::ranges::find_if(queues_, has_event);
+    if (fired == queues_.end()) continue;
+    CompletionQueue* queue = *fired;
+    queue->bell().state -= Bell::one_event;
+    owner().acknowledgements.expect(queue->native());
+    std::rotate(fired, fired + 1, queues_.end());  // A busy queue must not starve the others.
+    keep_ringing_for_the_rest();
+    return queue;
+  }
+  return nullptr;
+}
+
+}  // namespace verbena::shm

@@ -1,0 +1,237 @@
+#include "shm/queues/completion_queue.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <iterator>
+
+#include "shm/queues/queue_pair.hpp"
+
+namespace verbena::shm {
+namespace {
+
+/// With more hot queue pairs than this, the idle ones are cooled every so many polls.
+constexpr std::size_t few_hot = 4;
+constexpr std::uint32_t polls_between_sweeps = 512;
+
+constexpr std::uint64_t timestamp_flags =
+    IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+
+std::uint64_t vetted_fields(const ibv_cq_init_attr_ex& attributes) {
+  if (attributes.comp_vector != 0) refuse(EINVAL, "the only completion vector is 0");
+  if ((attributes.wc_flags & ~(IBV_WC_STANDARD_FLAGS | timestamp_flags)) != 0) {
+    refuse(EOPNOTSUPP, "completions have no VLAN, flow tag or tag matching fields");
+  }
+  if ((attributes.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 &&
+      (attributes.flags & ~std::uint32_t{IBV_CREATE_CQ_ATTR_SINGLE_THREADED}) != 0) {
+    refuse(EOPNOTSUPP, "a CQ cannot have flags {:#x}", attributes.flags);
+  }
+  return attributes.wc_flags;
+}
+
+}  // namespace
+
+std::uint32_t CompletionQueue::vetted_size(std::int64_t entries) {
+  if (entries < 1 || entries > most_cq_entries) {
+    refuse(EINVAL, "a CQ has 1 to {} entries, not {}", most_cq_entries, entries);
+  }
+  return static_cast<std::uint32_t>(entries);
+}
+
+CompletionQueue::CompletionQueue(ibv_context* native, const ibv_cq_init_attr_ex& attributes)
+    : ibv_cq_ex{.context = native,
+                .channel = attributes.channel,
+                .cq_context = attributes.cq_context},
+      Resource(native),
+      capacity_(vetted_size(attributes.cqe)),
+      stamps_time_((vetted_fields(attributes) & timestamp_flags) != 0),
+      entries_(std::make_unique_for_overwrite<Entry[]>(capacity_)),
+      bell_index_(node().reserve_bell()),
+      bell_(node().directory.bells[bell_index_]),
+      channel_(static_cast<CompletionChannel*>(attributes.channel)) {
+  handle = bell_index_;
+  cqe = static_cast<int>(capacity_);
+  bell_.state = 0;
+  if (channel_) channel_->add(*this);
+  offer_extended_poll(*this);
+}
+
+CompletionQueue::~CompletionQueue() {
+  if (channel_) channel_->remove(*this);
+  owner().events.forget(native());
+  node().release_bell(bell_index_);
+}
+
+CompletionQueue::Entry& CompletionQueue::entry(std::uint32_t index) noexcept {
+  const std::uint32_t position = first_ + index;
+  return entries_[position < capacity_ ? position : position - capacity_];
+}
+
+ibv_wc& CompletionQueue::hold(Retirement retirement) noexcept {
+  if (held_ == capacity_ || overrun_) [[unlikely]] {
+    overflow();
+    return lost_;
+  }
+  Entry& added = entry(held_++);
+  added.retirement = retirement;
+  if (stamps_time_) added.made_at = Clock::now().time_since_epoch().count();
+  return added.completion;
+}
+
+void CompletionQueue::overflow() noexcept {
+  if (std::exchange(overrun_, true)) return;
+  owner().explain("a CQ of {} entries overran; its queue pairs fail", capacity_);
+  owner().events.raise({.element = {.cq = native()}, .event_type = IBV_EVENT_CQ_ERR});
+  for (const auto& members : members_by_bit_) {
+    for (QueuePair* member : members) member->call_service();
+  }
+}
+
+[[gnu::always_inline]] inline int CompletionQueue::poll_locked(std::span<ibv_wc> into) noexcept {
+  ibv_wc* next = into.data();
+  ibv_wc* const end = next + into.size();
+  for (; held_ != 0 && next != end; ++next) {
+    const Entry& oldest = entries_[first_];
+    *next = oldest.completion;
+    *oldest.retirement.retired += oldest.retirement.count;
+    // Starting over when empty keeps a large queue on a few cache lines.
+    first_ = --held_ == 0 || first_ + 1 == capacity_ ? 0 : first_ + 1;
+  }
+  if (overrun_) [[unlikely]] {
+    return next != into.data() ? static_cast<int>(next - into.data()) : -EOVERFLOW;
+  }
+  if (next == end) return static_cast<int>(into.size());
+
+  sink_ = next;
+  sink_end_ = end;
+  polls_.store(polls() + 1, std::memory_order_relaxed);
+  if (bell_.ready.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+    visit_ready(&QueuePair::progress_when_polled);
+  }
+  if (hot_.size() == 1) {
+    hot_.front()->progress_while_hot();
+  } else if (!hot_.empty()) {
+    visit_many_hot();
+  }
+  next = sink_;
+  sink_ = sink_end_ = nullptr;
+  return static_cast<int>(next - into.data());
+}
+
+int CompletionQueue::poll(std::span<ibv_wc> into) noexcept {
+  const GroupLock::Guard guard(group_);
+  return poll_locked(into);
+}
+
+int CompletionQueue::poll_into_cursor() noexcept {
+  const GroupLock::Guard guard(group_);
+  const bool was_held = held_ != 0;
+  if (stamps_time_ && was_held)
+    cursor.made_at = Clock::time_point(Clock::duration(entry(0).made_at));
+  const int polled = poll_locked({&cursor.current, 1});
+  if (stamps_time_ && !was_held && polled == 1) cursor.made_at = Clock::now();
+  return polled;
+}
+
+void CompletionQueue::visit_ready(void (QueuePair::*visit)()) noexcept {
+  for (std::uint64_t bits = bell_.ready.exchange(0); bits != 0; bits &= bits - 1) {
+    for (QueuePair* member : members_by_bit_[static_cast<unsigned>(std::countr_zero(bits))]) {
+      (member->*visit)();
+    }
+  }
+}
+
+void CompletionQueue::visit_many_hot() noexcept {
+  // Each poll starts where the last one was satisfied, so a busy queue pair starves no other.
+  for (std::size_t left = hot_.size(); left != 0 && !satisfied(); --left) {
+    if (next_hot_ >= hot_.size()) next_hot_ = 0;
+    hot_[next_hot_++]->progress_while_hot();
+  }
+  if (hot_.size() > few_hot && polls() % polls_between_sweeps == 0) {
+    cool([](QueuePair* queue_pair) { return !queue_pair->worked_since_last_asked(); });
+  }
+}
+
+template <class Chosen>
+void CompletionQueue::cool(Chosen chosen) noexcept {
+  cooling_.clear();
+  std::ranges::copy_if(hot_, std::back_inserter(cooling_), chosen);
+  QueuePair::cool(cooling_);
+}
+
+void CompletionQueue::arm(bool solicited_only) noexcept {
+  const GroupLock::Guard guard(group_);
+  // What has arrived by now must complete first, since it is due no event.
+  cool([](QueuePair*) { return true; });
+  visit_ready(&QueuePair::progress);
+  if (!channel_) return;
+  bell_.state |= solicited_only ? Bell::armed_for_solicited : Bell::armed_for_any;
+  maybe_armed_ = true;
+  ++arms_;
+  // A sender marks the bell ready and then looks at its state, so one of the two sees the other.
+  visit_ready(&QueuePair::progress);
+}
+
+bool CompletionQueue::armed() const noexcept {
+  return maybe_armed_ && (bell_.state & (Bell::armed_for_any | Bell::armed_for_solicited)) != 0;
+}
+
+void CompletionQueue::notify(bool urgent) noexcept {
+  fire(bell_, urgent, node().service.doorbell());
+  maybe_armed_ = armed();
+}
+
+void CompletionQueue::resize(int entries) {
+  const std::uint32_t capacity = vetted_size(entries);
+  auto resized = std::make_unique_for_overwrite<Entry[]>(capacity);
+  const GroupLock::Guard guard(group_);
+  if (capacity < held_) refuse(EINVAL, "the CQ holds {} completions, more than would fit", held_);
+  for (std::uint32_t index = 0; index < held_; ++index) resized[index] = entry(index);
+  entries_ = std::move(resized);
+  first_ = 0;
+  capacity_ = capacity;
+  cqe = entries;
+}
+
+std::uint64_t CompletionQueue::bit_of(const QueuePair& queue_pair) noexcept {
+  return 1ULL << queue_pair.number() % 64;
+}
+
+void CompletionQueue::attach(QueuePair& queue_pair) {
+  // The data path then never allocates.
+  hot_.reserve(std::bit_ceil(members_ + 1));
+  cooling_.reserve(hot_.capacity());
+  members_by_bit_[queue_pair.number() % 64].push_back(&queue_pair);
+  ++members_;
+}
+
+void CompletionQueue::detach(QueuePair& queue_pair) noexcept {
+  members_ -= std::erase(members_by_bit_[queue_pair.number() % 64], &queue_pair);
+}
+
+void CompletionQueue::purge(
+    const std::function<bool(const ibv_wc&, Retirement)>& unwanted) noexcept {
+  std::uint32_t kept = 0;
+  for (std::uint32_t index = 0; index < held_; ++index) {
+    const Entry& held = entry(index);
+    if (unwanted(held.completion, held.retirement)) {
+      *held.retirement.retired += held.retirement.count;
+    } else {
+      entry(kept++) = held;
+    }
+  }
+  held_ = kept;
+}
+
+void CompletionQueue::set_hot(QueuePair& queue_pair, bool hot) noexcept {
+  if (hot) {
+    hot_.push_back(&queue_pair);
+  } else {
+    std::erase(hot_, &queue_pair);
+  }
+}
+
+void CompletionQueue::mark_ready(const QueuePair& queue_pair) noexcept {
+  bell_.ready |= bit_of(queue_pair);
+}
+
+}  // namespace verbena::shm

@@ -1,0 +1,131 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "shm/objects/context.hpp"
+#include "shm/queues/completion_channel.hpp"
+#include "shm/system/group_lock.hpp"
+
+namespace verbena::shm {
+
+class QueuePair;
+
+/// The work queue entries that become free when a completion is polled.
+struct Retirement {
+  std::uint32_t* retired;
+  std::uint32_t count;
+};
+
+/// Polling is what drives the device. A poll looks at the inboxes of its hot queue pairs, and of
+/// those cold ones that have marked themselves ready, so idle queue pairs cost it nothing.
+///
+/// The first block of calls takes the group lock; the rest need it held.
+class CompletionQueue : public ibv_cq_ex, public Resource {
+ public:
+  CompletionQueue(ibv_context* native, const ibv_cq_init_attr_ex& attributes);
+  ~CompletionQueue();
+
+  static CompletionQueue* of(ibv_cq* native) noexcept {
+    return static_cast<CompletionQueue*>(reinterpret_cast<ibv_cq_ex*>(native));
+  }
+  ibv_cq* native() noexcept { return ibv_cq_ex_to_cq(this); }
+  [[nodiscard]] Bell& bell() const noexcept { return bell_; }
+  [[nodiscard]] std::uint32_t bell_index() const noexcept { return bell_index_; }
+  GroupLock& group() noexcept { return group_; }
+  /// Changes whenever a poll has looked at the hot queue pairs.
+  [[nodiscard]] std::uint32_t polls() const noexcept {
+    return polls_.load(std::memory_order_relaxed);
+  }
+
+  int poll(std::span<ibv_wc> into) noexcept;
+  void arm(bool solicited_only) noexcept;
+  void resize(int entries);
+
+  /// Makes a completion, for the caller to fill in. `urgent` means solicited or failed.
+  [[gnu::always_inline]] ibv_wc& add(Retirement retirement, bool urgent) noexcept {
+    if (maybe_armed_) [[unlikely]] {
+      notify(urgent);
+    }
+    if (sink_ == sink_end_) return hold(retirement);
+    *retirement.retired += retirement.count;
+    return *sink_++;
+  }
+  /// Whether a poll is under way and has as many completions as it asked for.
+  [[nodiscard]] bool satisfied() const noexcept { return sink_ == sink_end_ && sink_ != nullptr; }
+  [[nodiscard]] bool armed() const noexcept;
+  [[nodiscard]] std::uint32_t arms() const noexcept { return arms_; }
+  [[nodiscard]] bool overrun() const noexcept { return overrun_; }
+
+  void attach(QueuePair& queue_pair);
+  void detach(QueuePair& queue_pair) noexcept;
+  /// Drops completions, and retires their entries.
+  void purge(const std::function<bool(const ibv_wc&, Retirement)>& unwanted) noexcept;
+  void set_hot(QueuePair& queue_pair, bool hot) noexcept;
+  void mark_ready(const QueuePair& queue_pair) noexcept;
+  static std::uint64_t bit_of(const QueuePair& queue_pair) noexcept;
+
+  /// The state of `ibv_start_poll` and its kin, which hold `mutex` from start to end.
+  struct Cursor {
+    std::mutex mutex;
+    ibv_wc current{};
+    Clock::time_point made_at;
+  } cursor;
+  /// Polls one completion into the cursor.
+  int poll_into_cursor() noexcept;
+
+ private:
+  struct Entry {
+    ibv_wc completion;
+    Retirement retirement;
+    Clock::rep made_at;
+  };
+
+  static std::uint32_t vetted_size(std::int64_t entries);
+  Entry& entry(std::uint32_t index) noexcept;
+  ibv_wc& hold(Retirement retirement) noexcept;
+  void overflow() noexcept;
+  void notify(bool urgent) noexcept;
+  int poll_locked(std::span<ibv_wc> into) noexcept;
+  void visit_ready(void (QueuePair::*visit)()) noexcept;
+  void visit_many_hot() noexcept;
+  template <class Chosen>
+  void cool(Chosen chosen) noexcept;
+
+  GroupLock group_;
+  /// While a poll finds nothing held, new completions go straight to its caller.
+  ibv_wc* sink_ = nullptr;
+  ibv_wc* sink_end_ = nullptr;
+  std::uint32_t first_ = 0;
+  std::uint32_t held_ = 0;
+  std::uint32_t capacity_;
+  std::atomic<std::uint32_t> polls_{0};
+  bool maybe_armed_ = false;
+  bool overrun_ = false;
+  bool stamps_time_;
+  std::unique_ptr<Entry[]> entries_;
+  std::vector<QueuePair*> hot_;
+  std::uint32_t bell_index_;
+  Bell& bell_;
+
+  std::uint32_t arms_ = 0;
+  std::size_t next_hot_ = 0;
+  std::size_t members_ = 0;
+  std::vector<QueuePair*> cooling_;
+  std::array<std::vector<QueuePair*>, 64> members_by_bit_;
+  Use<CompletionChannel> channel_;
+  ibv_wc lost_{};
+};
+
+/// Fills in the extended poll calls.
+void offer_extended_poll(ibv_cq_ex& queue) noexcept;
+
+}  // namespace verbena::shm

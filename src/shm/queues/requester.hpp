@@ -1,0 +1,144 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "shm/fabric/link.hpp"
+#include "shm/fabric/service.hpp"
+#include "shm/queues/buffers.hpp"
+#include "shm/queues/operations.hpp"
+#include "shm/queues/send_queue.hpp"
+
+namespace verbena::shm {
+
+class QueuePair;
+
+/// The sending half of a queue pair. Needs the group lock.
+///
+/// A request takes one of two roads. Where the peer's memory is mappable, the requester accesses it
+/// directly, once all earlier requests are settled. Everything else goes through the peer's inbox,
+/// in order, and that includes every request that the peer must refuse. A request in the inbox is
+/// settled when the peer has consumed it, or sooner if the peer's adverts show that it will
+/// succeed.
+///
+/// requester_post.cpp has the post and its shortcuts, requester_issue.cpp the general way to start
+/// a request, and requester.cpp what ends one.
+class Requester {
+ public:
+  /// Up to here a send goes through the inbox even to mappable memory: that needs no advert, and
+  /// the two cores share the copying.
+  static constexpr std::uint32_t eager_bytes = 8192;
+
+  Requester(QueuePair& queue_pair, SendQueue queue) noexcept;
+
+  void connect(std::shared_ptr<Peer> peer, std::uint32_t queue_pair);
+  /// Call it after any change to the queue pair's state or its port's.
+  void review() noexcept;
+
+  /// Returns an `errno` value. `any_bind` admits a bind of a type 1 window.
+  int post(ibv_send_wr* request, ibv_send_wr** refused, bool any_bind) noexcept;
+  /// Refuses unless `post` would take the whole chain.
+  void vet_chain(const ibv_send_wr* request) const;
+
+  /// Settles and issues what it can. `eagerly` is false for a poll that will soon be repeated.
+  void advance(bool eagerly = true) noexcept;
+  /// Keeps the peer from executing what is unsettled.
+  void withdraw() noexcept;
+  /// Completes what the peer has done, and fails the rest.
+  void settle_and_flush() noexcept;
+
+  [[nodiscard]] bool idle() const noexcept { return queue_.idle(); }
+  /// Whether nothing that is unsettled has been put in the peer's inbox.
+  [[nodiscard]] bool drained() const noexcept { return is_oldest() && !in_inbox_; }
+  [[nodiscard]] std::uint32_t posted() const noexcept { return queue_.posted; }
+  void set_mood(Inbox::Mood mood) noexcept;
+  /// When a queue that is not idle should advance again, even if the peer has not called.
+  [[nodiscard]] Clock::time_point next_check() noexcept;
+
+ private:
+  /// How far an attempt to issue a request got.
+  struct Step {
+    enum Kind : std::uint8_t { issued, blocked, failed } kind;
+    ibv_wc_status status = IBV_WC_SUCCESS;
+  };
+
+  /// What the peer must hear of the slots that were pushed since it last heard.
+  enum News : std::uint8_t { message = 1, chore = 2, solicited = Header::solicited };
+  [[nodiscard]] static std::uint8_t news_of(Header header, bool predictable) noexcept {
+    return (header.flags & solicited) | (predictable ? message : chore);
+  }
+
+  /// Why the oldest request is waiting.
+  enum class Stall : std::uint8_t { none, peer_is_working, unreachable, receiver_not_ready };
+
+  bool take_shortcut(const ibv_send_wr& request) noexcept;
+  bool shortcut_send(const ibv_send_wr& request, ibv_sge sge) noexcept;
+  template <Operation operation>
+  bool shortcut_direct(const ibv_send_wr& request, ibv_sge sge) noexcept;
+  std::byte* local_memory(const ibv_send_wr& request, ibv_sge sge, unsigned rights) const noexcept;
+  int enqueue(const ibv_send_wr& request, bool any_bind) noexcept;
+  void vet_state(std::uint32_t requests) const;
+
+  bool issue_waiting() noexcept;
+  Step issue(Request& request, Work& work) noexcept;
+  Step claim_local(const Request& request, Work& work, Scattered& local) noexcept;
+  Step manage_window(const Work& work) noexcept;
+  Step transfer(Request& request, const Work& work, const Scattered& local) noexcept;
+  Step transfer_directly(Request& request, const Work& work, const Scattered& local) noexcept;
+  Step transfer_by_inbox(Request& request, const Work& work, const Scattered& local) noexcept;
+  Step send_datagram(const Work& work, const Scattered& local) noexcept;
+  bool reach_peer() noexcept;
+  [[nodiscard]] bool agrees_with_peer() const noexcept;
+  [[nodiscard]] bool may_go_directly(unsigned right, std::uint32_t length) const noexcept;
+  [[nodiscard]] bool attached() const noexcept { return link_ && link_->attached(); }
+  [[nodiscard]] bool is_oldest() const noexcept { return queue_.settled == queue_.issued; }
+  [[nodiscard]] bool partly_issued() const noexcept { return sent_ != 0 || in_inbox_; }
+
+  void settle() noexcept;
+  bool collect_answers(Request& request, std::uint32_t consumed) noexcept;
+  [[nodiscard]] bool is_sure_to_land(const Request& request) const noexcept;
+  void finish(const Request& request) noexcept;
+  void finish_at_once(const Request& request) noexcept;
+  ibv_wc& next_completion(bool failed) noexcept;
+  void flush(ibv_wc_status first_status = IBV_WC_WR_FLUSH_ERR) noexcept;
+  void fail(ibv_wc_status status) noexcept;
+  void watch_stall() noexcept;
+  void note_stall(Stall stall) noexcept;
+  bool gives_up_on_delivery() noexcept;
+  [[nodiscard]] Stall diagnose() noexcept;
+  [[nodiscard]] Clock::time_point stall_deadline() const noexcept;
+  void tell_peer() noexcept;
+
+  QueuePair& queue_pair_;
+  SendQueue queue_;
+  std::optional<Link> link_;
+  Inbox::Credit credit_{};
+  std::uint32_t receives_taken_ = 0;
+  std::uint32_t reported_ = 0;  ///< The requests that completions so far will retire.
+  std::uint32_t longest_ = 0;   ///< What the path admits.
+  bool reliable_;
+  bool shortcuts_open_ = false;
+  std::uint8_t news_ = 0;
+
+  /// Of the request that is being issued.
+  bool in_inbox_ = false;
+  bool placed_whole_ = false;
+  std::uint32_t sent_ = 0;
+  /// Slots of the oldest request whose answers have been copied out.
+  std::uint32_t answered_ = 0;
+
+  Inbox::Mood mood_ = Inbox::Mood::idle;
+  std::uint32_t service_demanded_at_ = 0;
+  std::uint64_t carried_ = 0;
+  Clock::time_point last_look_;
+  Stall stall_ = Stall::none;
+  std::uint32_t stalled_request_ = 0;
+  Clock::time_point stalled_since_;
+  std::map<std::uint32_t, Link> datagram_links_;
+};
+
+}  // namespace verbena::shm

@@ -1,0 +1,151 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "shm/fabric/layout.hpp"
+#include "shm/fabric/peer.hpp"
+#include "shm/queues/buffers.hpp"
+#include "shm/queues/operations.hpp"
+#include "shm/queues/receive_queue.hpp"
+
+namespace verbena::shm {
+
+class QueuePair;
+class SharedReceiveQueue;
+
+/// The receiving half of a queue pair: it advertises posted receives in its inbox and executes what
+/// arrives there. Needs the group lock.
+///
+/// responder.cpp has the ring and the common case, and responder_execute.cpp all other cases.
+class Responder {
+ public:
+  Responder(QueuePair& queue_pair, Inbox& inbox, ReceiveQueue receives) noexcept;
+
+  [[nodiscard]] Inbox& inbox() const noexcept { return inbox_; }
+  [[nodiscard]] std::uint32_t consumed() const noexcept { return position_; }
+  [[nodiscard]] bool has_arrivals() const noexcept { return is_new(next_header()); }
+  /// Whether the next thing in the inbox is a one-sided request.
+  [[nodiscard]] bool has_chore() const noexcept {
+    return has_arrivals() && right_for(next_header().operation) != local_write;
+  }
+
+  /// Publishes the terms that are fixed from RTR on. `requester` is null for datagrams.
+  void connect(std::shared_ptr<Peer> requester);
+  /// Follows a change of the queue pair's attributes or state, or of its port's.
+  void review() noexcept;
+  /// Closes the inbox, and finishes what its requester takes to be delivered. Returns an `errno`
+  /// value if a stopped requester might yet write to memory.
+  int close() noexcept;
+  /// Fails every receive that the queue pair has.
+  void flush() noexcept;
+  /// Frees the entry of a receive that a message had begun to fill, with no completion.
+  void give_back_receive() noexcept;
+  /// Forgets a receive that came from this SRQ.
+  void lose(const SharedReceiveQueue& queue) noexcept;
+
+  int post(ibv_recv_wr* request, ibv_recv_wr** refused) noexcept;
+  /// Executes what has arrived, or only as much as a poll that is under way asks for.
+  void advance(bool all) noexcept;
+
+ private:
+  /// Where a message's receive comes from and its completion goes.
+  struct Target {
+    ReceiveQueue* receives = nullptr;
+    CompletionQueue* completions = nullptr;
+    SharedReceiveQueue* shared = nullptr;
+    std::uint32_t receive_domain = 0;
+    std::uint32_t domain = 0;
+  };
+
+  /// The receive that a message has taken. An SRQ's entry may be reused before the message ends.
+  struct Taken {
+    Taken(const Target& from, ReceiveQueue::Receive receive) noexcept
+        : target(from), id(receive.id), count(receive.sges.size()) {
+      std::ranges::copy(receive.sges, sges.begin());
+    }
+
+    Target target;
+    std::uint64_t id;
+    std::size_t count;
+    std::array<ibv_sge, most_sges> sges;
+  };
+
+  /// A slot, with its payload wherever that is.
+  struct Packet {
+    Header header;
+    Slot& slot;
+    std::uint32_t offset;
+    std::uint32_t bytes;
+    std::byte* payload;
+
+    [[nodiscard]] bool is_solicited() const noexcept {
+      return (header.flags & Header::solicited) != 0;
+    }
+    [[nodiscard]] bool is_last() const noexcept { return offset + bytes >= header.length; }
+  };
+
+  enum class Outcome : std::uint8_t { consumed, starved, stopped };
+
+  [[nodiscard]] Header next_header() const noexcept {
+    return std::bit_cast<Header>(inbox_.slot(position_).header.load(std::memory_order_acquire));
+  }
+  [[nodiscard]] bool is_new(Header header) const noexcept {
+    return (header.flags & Header::odd_lap) == Inbox::lap_flag(position_);
+  }
+  void advertise(const ibv_recv_wr& request) noexcept;
+  void tell_requester() noexcept;
+  void call_requester() noexcept;
+
+  Packet unpack(Slot& slot, Header header) const noexcept {
+    if ((header.flags & Header::staged) == 0) {
+      return {header, slot, 0, header.length, slot.payload(header.operation)};
+    }
+    return {header, slot, slot.fragment.offset, slot.fragment.bytes, inbox_.staged(slot.fragment)};
+  }
+  bool deliver_simply(Slot& slot, Header header) noexcept;
+  Outcome execute(Slot& slot, Header header) noexcept;
+  Outcome receive_send(const Packet& packet, const Target& target) noexcept;
+  Outcome receive_datagram(const Packet& packet, const Target& target) noexcept;
+  Outcome access_memory(const Packet& packet, const Target& target) noexcept;
+  Outcome take_receive(const Target& target) noexcept;
+  Outcome claim_receive(std::uint32_t length, Scattered& local) noexcept;
+  ibv_wc success(const Packet& packet, std::uint64_t id) const noexcept {
+    const bool immediate = (packet.header.flags & Header::with_immediate) != 0;
+    return {.wr_id = id,
+            .opcode = IBV_WC_RECV,
+            .byte_len = packet.header.length,
+            .imm_data = immediate ? packet.slot.immediate : 0,
+            .qp_num = number_,
+            .src_qp = requester_number_,
+            .wc_flags = immediate ? unsigned{IBV_WC_WITH_IMM} : 0U};
+  }
+  void complete(const ibv_wc& completion, bool urgent) noexcept;
+  Outcome fail_receive(ibv_wc_status here, ibv_wc_status there) noexcept;
+  Outcome reject(ibv_wc_status there) noexcept;
+  Outcome stop(ibv_wc_status there) noexcept;
+
+  QueuePair& queue_pair_;
+  Inbox& inbox_;
+  std::uint32_t position_ = 0;
+  std::uint32_t number_;
+  std::uint32_t requester_number_ = 0;
+  bool running_ = false;
+  bool reliable_;
+  bool starved_ = false;
+  bool dropping_ = false;  ///< The rest of an unreliable message is to be dropped.
+  /// The least capacity among the receives of this lap of the adverts, and of the one before.
+  std::uint32_t floor_ = 0;
+  std::uint32_t floor_this_lap_ = ~0U;
+  ReceiveQueue receives_;
+  Target own_target_;
+  std::shared_ptr<Peer> requester_;
+  std::optional<Taken> taken_;
+};
+
+}  // namespace verbena::shm

@@ -1,0 +1,127 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "abi/wide_atomic.hpp"
+#include "shm/fabric/key_table.hpp"
+#include "shm/fabric/link.hpp"
+#include "shm/fabric/service.hpp"
+#include "shm/queues/atomics.hpp"
+
+namespace verbena::shm {
+
+/// What it takes to complete a request.
+struct Request {
+  std::uint64_t id;
+  std::uint32_t length;
+  std::uint32_t first_slot = 0;  ///< Its slots in the peer's inbox, if any.
+  std::uint32_t end_slot = 0;
+  std::uint32_t receive = 0;  ///< Which of the peer's receives it takes.
+  std::uint8_t opcode;        ///< An `ibv_wc_opcode`.
+  bool signaled;
+  bool takes_receive = false;
+  bool expects_answer = false;
+  /// Nothing but a missing or short receive can fail it now, and the peer's adverts show those.
+  bool predictable = false;
+};
+
+struct Destination {
+  ibv_ah_attr path;
+  std::uint32_t queue_pair;
+  std::uint32_t qkey;
+};
+
+struct Invalidation {
+  std::uint32_t key;
+};
+
+/// What it takes to start a request that could not start during its post.
+struct Work {
+  Envelope envelope;
+  bool fenced = false;
+  bool is_inline = false;
+  bool too_long = false;
+  Clock::time_point not_before;
+  std::variant<std::monostate, Operands, abi::WideAtomic, Destination, Binding, Invalidation>
+      detail;
+  /// Both keep their capacity from one use of the entry to the next.
+  std::vector<ibv_sge> sges;
+  std::vector<std::byte> inline_data;
+};
+
+/// The envelope of a send, write, read or atomic. An XRC initiator adds the SRQ.
+[[gnu::always_inline]] inline Envelope envelope_of(const ibv_send_wr& request, Operation operation,
+                                                   std::uint32_t length) noexcept {
+  Envelope envelope{.header = {length, operation, 0, 0}, .immediate = request.imm_data};
+  if (request.opcode == IBV_WR_SEND_WITH_IMM || request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM) {
+    envelope.header.flags = Header::with_immediate;
+  }
+  if ((request.send_flags & IBV_SEND_SOLICITED) != 0) envelope.header.flags |= Header::solicited;
+  if (operation == Operation::write || operation == Operation::read) {
+    envelope.rkey = request.wr.rdma.rkey;
+    envelope.address = request.wr.rdma.remote_addr;
+  } else if (operation != Operation::send) {
+    envelope.rkey = request.wr.atomic.rkey;
+    envelope.address = request.wr.atomic.remote_addr;
+  }
+  return envelope;
+}
+
+/// Requests from their post to the poll of their completion. The four counters chase each other:
+/// posted, issued, settled (completed, visibly or not) and retired (free again).
+class SendQueue {
+ public:
+  /// The kind of queue pair and what was asked of it.
+  struct Limits {
+    ibv_qp_type type;
+    ibv_qp_cap capacity;
+    bool signal_all;
+    bool optional_features;
+  };
+
+  explicit SendQueue(const Limits& limits);
+
+  [[nodiscard]] bool idle() const noexcept { return settled == posted; }
+  [[nodiscard]] std::uint32_t room() const noexcept {
+    return limits_.capacity.max_send_wr - (posted - retired);
+  }
+  [[nodiscard]] bool signals(const ibv_send_wr& request) const noexcept {
+    return ((request.send_flags | implied_flags_) & IBV_SEND_SIGNALED) != 0;
+  }
+  [[nodiscard]] std::uint32_t max_inline() const noexcept {
+    return limits_.capacity.max_inline_data;
+  }
+
+  /// Refuses what the queue pair cannot take. The state and the room are not its concern.
+  void vet(const ibv_send_wr& request) const;
+  /// Keeps a vetted request. A type 1 bind comes as an `IBV_WR_BIND_MW` too.
+  Work& append(const ibv_send_wr& request);
+  /// Keeps a request that was issued during its post and cannot complete yet.
+  void append_issued(const Request& request) noexcept {
+    requests_[posted++ & mask_] = request;
+    ++issued;
+  }
+
+  Request& request(std::uint32_t number) noexcept { return requests_[number & mask_]; }
+  Work& work(std::uint32_t number) noexcept { return works_[(number - first_work_) & mask_]; }
+
+  std::uint32_t posted = 0;
+  std::uint32_t issued = 0;
+  std::uint32_t settled = 0;
+  std::uint32_t retired = 0;
+
+ private:
+  Limits limits_;
+  unsigned implied_flags_;
+  std::uint32_t mask_;
+  std::uint32_t first_work_ = 0;
+  std::vector<Request> requests_;
+  std::vector<Work> works_;  ///< Grows only as far as requests have ever had to wait.
+};
+
+}  // namespace verbena::shm

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <atomic>
+#include <thread>
+
+/// Asymmetric fences. Where two parties each store a flag and then load the other's, both need a
+/// full fence in between. The party that does so rarely can pay for both: `heavy_fence` runs a
+/// fence on every core, so the frequent party's `light_fence` need only restrain the compiler.
+namespace verbena::shm {
+
+/// Whether this process can issue heavy fences and is reached by those of other processes.
+extern const bool has_heavy_fence;
+
+void heavy_fence() noexcept;
+
+inline void full_fence() noexcept { std::atomic_thread_fence(std::memory_order_seq_cst); }
+
+/// `paired` says that both parties have heavy fences. Otherwise both make do with full ones.
+inline void light_fence(bool paired) noexcept {
+  if (!paired) [[unlikely]] {
+    full_fence();
+  }
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+}
+
+/// Waits for something that another running thread is about to do.
+template <class Done>
+void spin_until(Done done) {
+  for (int spins = 0; !done(); ++spins) {
+    if (spins > 2000) {
+      std::this_thread::sleep_for(std::chrono::microseconds(20));
+    } else if (spins > 1900) {
+      std::this_thread::yield();
+    }
+  }
+}
+
+}  // namespace verbena::shm

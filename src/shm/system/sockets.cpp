@@ -1,0 +1,146 @@
+#include "shm/system/sockets.hpp"
+
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstddef>
+#include <cstring>
+
+#include "shm/system/refusal.hpp"
+
+namespace verbena::shm {
+namespace {
+
+/// Raise it with any change to fabric/layout.hpp, so that different layouts never meet.
+constexpr int fabric_version = 1;
+
+class SocketName {
+ public:
+  static SocketName of_doorbell(std::uint64_t number) noexcept { return {"bell", 0, number}; }
+  static SocketName of_node(std::uint32_t id) noexcept { return {"node", ::geteuid(), id}; }
+
+  [[nodiscard]] const sockaddr* get() const noexcept {
+    return reinterpret_cast<const sockaddr*>(&address_);
+  }
+  [[nodiscard]] socklen_t size() const noexcept { return size_; }
+
+ private:
+  SocketName(const char* kind, uid_t user, std::uint64_t number) noexcept {
+    const char* end = fmt::format_to(&address_.sun_path[1], "verbena-shm{}/{}/{}/{:x}",
+                                     fabric_version, kind, user, number);
+    size_ = static_cast<socklen_t>(end - reinterpret_cast<const char*>(&address_));
+  }
+
+  sockaddr_un address_{.sun_family = AF_UNIX};
+  socklen_t size_;
+};
+
+/// One byte with room for one descriptor.
+struct FileMessage {
+  FileMessage() = default;
+  FileMessage(const FileMessage&) = delete;
+  FileMessage& operator=(const FileMessage&) = delete;
+
+  char byte = 0;
+  iovec data{&byte, 1};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  msghdr header{.msg_iov = &data,
+                .msg_iovlen = 1,
+                .msg_control = control.data(),
+                .msg_controllen = control.size()};
+};
+
+int open_socket(int type) noexcept { return ::socket(AF_UNIX, type | SOCK_CLOEXEC, 0); }
+
+bool is_this_user(int socket) noexcept {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  return ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+         peer.uid == ::geteuid();
+}
+
+bool receive_ring(int socket, int flags) noexcept {
+  char byte = 0;
+  return ::recv(socket, &byte, 1, flags) >= 0;
+}
+
+}  // namespace
+
+Doorbell::Doorbell() : socket_(checked(open_socket(SOCK_DGRAM), "socket")), number_(0) {
+  checked(::getrandom(&number_, sizeof number_, 0), "getrandom");
+  const auto name = SocketName::of_doorbell(number_);
+  checked(::bind(fd(), name.get(), name.size()), "bind");
+}
+
+void Doorbell::ring(std::uint64_t number) const noexcept {
+  const auto name = SocketName::of_doorbell(number);
+  const auto send_from = [&](int socket) {
+    return ::sendto(socket, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, name.get(), name.size()) >= 0;
+  };
+  // Rings that others have left unread count against the sending socket's buffer. If a fresh
+  // socket fails too, the listener's own queue is full, and so readable.
+  if (!send_from(fd()) && errno == EAGAIN) send_from(UniqueFd(open_socket(SOCK_DGRAM)).get());
+}
+
+bool Doorbell::wait() const noexcept { return receive_ring(fd(), 0); }
+
+void Doorbell::silence() const noexcept {
+  while (receive_ring(fd(), MSG_DONTWAIT)) {
+  }
+}
+
+bool Doorbell::ringing() const noexcept { return receive_ring(fd(), MSG_DONTWAIT | MSG_PEEK); }
+
+UniqueFd listen_as_node(std::uint32_t id) {
+  UniqueFd listener(checked(open_socket(SOCK_STREAM | SOCK_NONBLOCK), "socket"));
+  const auto name = SocketName::of_node(id);
+  const int bound = ::bind(listener.get(), name.get(), name.size());
+  if (bound != 0 && errno == EADDRINUSE) return {};
+  checked(bound, "bind");
+  checked(::listen(listener.get(), SOMAXCONN), "listen");
+  return listener;
+}
+
+bool hand_out(int listener, int file) noexcept {
+  for (;;) {
+    const int accepted = ::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (accepted < 0) return errno == EAGAIN;
+    const UniqueFd caller(accepted);
+    if (!is_this_user(accepted)) continue;
+
+    FileMessage message;
+    cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
+    rights->cmsg_len = CMSG_LEN(sizeof file);
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    std::memcpy(CMSG_DATA(rights), &file, sizeof file);
+    ::sendmsg(accepted, &message.header, MSG_NOSIGNAL);
+  }
+}
+
+Obtained call_node(std::uint32_t id) noexcept {
+  const int socket = open_socket(SOCK_STREAM | SOCK_NONBLOCK);
+  if (socket < 0) return {.error = errno};
+  UniqueFd call(socket);
+  const auto name = SocketName::of_node(id);
+  if (::connect(socket, name.get(), name.size()) != 0) return {.error = errno};
+  if (!is_this_user(socket)) return {.error = ECONNREFUSED};
+  return {.fd = std::move(call)};
+}
+
+Obtained collect_file(int call) noexcept {
+  FileMessage message;
+  const ssize_t received = ::recvmsg(call, &message.header, MSG_CMSG_CLOEXEC);
+  if (received < 0 && errno == EAGAIN) return {.error = EAGAIN};
+  if (received <= 0) return {.error = ECONNREFUSED};
+  const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
+  if (rights == nullptr) return {.error = EMFILE};  // The kernel had no number to give it.
+  int file = -1;
+  std::memcpy(&file, CMSG_DATA(rights), sizeof file);
+  return {.fd = UniqueFd(file)};
+}
+
+}  // namespace verbena::shm
