@@ -91,6 +91,7 @@ void KeyTable::withdraw(std::uint32_t index, std::unique_lock<std::mutex>& lock)
   }
   const std::uint32_t region = std::exchange(record.region, 0);
   if (const std::uint64_t stamp = heap_.directory().grants[index].stamp.exchange(0); stamp != 0) {
+    ++withdrawals_;
     lock.unlock();
     revoker_.after_withdrawing(static_cast<std::uint32_t>(stamp));
     lock.lock();

@@ -106,6 +106,9 @@ class KeyTable {
   /// Sends peers through their inboxes to all memory within `extent`.
   void stop_mapping(Extent extent);
 
+  /// Changes when a key is withdrawn. While it does not, a `Permit` stays good across locks.
+  [[nodiscard]] std::uint32_t withdrawals() const noexcept { return withdrawals_; }
+
   [[nodiscard]] Revoker& revoker() noexcept { return revoker_; }
 
  private:
@@ -127,6 +130,7 @@ class KeyTable {
   void publish(Record& record, const RegionTerms& terms, std::uint32_t only_through);
   void withdraw(std::uint32_t index, std::unique_lock<std::mutex>& lock);
 
+  std::atomic<std::uint32_t> withdrawals_{0};
   Heap& heap_;
   Revoker revoker_;
   std::mutex mutex_;

@@ -92,7 +92,7 @@ void CompletionQueue::overflow() noexcept {
   for (; held_ != 0 && next != end; ++next) {
     const Entry& oldest = entries_[first_];
     *next = oldest.completion;
-    *oldest.retirement.retired += oldest.retirement.count;
+    oldest.retirement.apply();
     // Starting over when empty keeps a large queue on a few cache lines.
     first_ = --held_ == 0 || first_ + 1 == capacity_ ? 0 : first_ + 1;
   }
@@ -214,7 +214,7 @@ void CompletionQueue::purge(
   for (std::uint32_t index = 0; index < held_; ++index) {
     const Entry& held = entry(index);
     if (unwanted(held.completion, held.retirement)) {
-      *held.retirement.retired += held.retirement.count;
+      held.retirement.apply();
     } else {
       entry(kept++) = held;
     }

@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <cstring>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -21,9 +22,22 @@ class QueuePair;
 
 /// The work queue entries that become free when a completion is polled.
 struct Retirement {
+  void apply() const noexcept { *retired += count; }
+
   std::uint32_t* retired;
   std::uint32_t count;
 };
+
+/// Fills in a completion with no temporary, whose copy would stall on the stores that made it.
+[[gnu::always_inline]] inline void set_success(ibv_wc& completion, std::uint64_t id,
+                                               ibv_wc_opcode opcode, std::uint32_t bytes,
+                                               std::uint32_t queue_pair) noexcept {
+  std::memset(&completion, 0, sizeof completion);
+  completion.wr_id = id;
+  completion.opcode = opcode;
+  completion.byte_len = bytes;
+  completion.qp_num = queue_pair;
+}
 
 /// Polling is what drives the device. A poll looks at the inboxes of its hot queue pairs, and of
 /// those cold ones that have marked themselves ready, so idle queue pairs cost it nothing.
@@ -56,8 +70,17 @@ class CompletionQueue : public ibv_cq_ex, public Resource {
       notify(urgent);
     }
     if (sink_ == sink_end_) return hold(retirement);
-    *retirement.retired += retirement.count;
+    retirement.apply();
     return *sink_++;
+  }
+  /// Where a poll that is under way takes completions that need no event. Maybe nowhere.
+  [[nodiscard]] std::span<ibv_wc> sink() const noexcept {
+    return {sink_, maybe_armed_ ? sink_ : sink_end_};
+  }
+  /// Follows the filling of the sink's first `retirement.count` completions.
+  void added(Retirement retirement) noexcept {
+    retirement.apply();
+    sink_ += retirement.count;
   }
   /// Whether a poll is under way and has as many completions as it asked for.
   [[nodiscard]] bool satisfied() const noexcept { return sink_ == sink_end_ && sink_ != nullptr; }

@@ -87,6 +87,7 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
   bool serve() noexcept override;
   Clock::time_point tend(Clock::time_point now) noexcept override;
   void schedule(Clock::time_point due) noexcept;
+  int post_receive_chain(ibv_recv_wr* request, ibv_recv_wr** refused) noexcept;
   void warm() noexcept;
   void set_hot(bool hot) noexcept;
   void advance_sends_while_hot() noexcept;

@@ -18,6 +18,9 @@ constexpr std::uint32_t most_heat_needed = 1U << 16;
 
 int QueuePair::post_send(ibv_send_wr* request, ibv_send_wr** refused) noexcept {
   const GroupLock::Guard guard(group_);
+  if (request != nullptr && requester_->post_small_send(*request)) [[likely]] {
+    return 0;
+  }
   return requester_->post(request, refused, false);
 }
 
@@ -42,6 +45,14 @@ int QueuePair::bind(ibv_mw& window, const ibv_mw_bind& request) noexcept {
 
 int QueuePair::post_receive(ibv_recv_wr* request, ibv_recv_wr** refused) noexcept {
   const GroupLock::Guard guard(group_);
+  if (request != nullptr && responder_->take_shortcut(*request)) [[likely]] {
+    return 0;
+  }
+  return post_receive_chain(request, refused);
+}
+
+[[gnu::noinline]] int QueuePair::post_receive_chain(ibv_recv_wr* request,
+                                                    ibv_recv_wr** refused) noexcept {
   if (current_state() == IBV_QPS_RESET || !responder_->inbox().terms.advertises) [[unlikely]] {
     owner().explain(
         "ibv_post_recv: the queue pair is in RESET, or has no receive queue of its own");

@@ -18,49 +18,71 @@ namespace verbena::shm {
 /// Posted receives, oldest first, of a queue pair or an SRQ. Needs the group lock.
 class ReceiveQueue {
  public:
-  struct Receive {
+  struct Entry {
     std::uint64_t id;
-    std::span<const ibv_sge> sges;
+    /// The first `ready_bytes` of the receive, if its owner has checked the key.
+    std::byte* memory;
+    std::uint32_t ready_bytes;
+    std::uint32_t count;
+    ibv_sge only;  ///< If `count` is one.
   };
 
   ReceiveQueue(std::uint32_t depth, std::uint32_t max_sges)
       : depth_(depth),
         mask_(std::bit_ceil(depth) - 1),
         max_sges_(max_sges),
-        heads_(std::make_unique_for_overwrite<Head[]>(mask_ + 1)),
-        sges_(std::make_unique_for_overwrite<ibv_sge[]>(std::size_t{mask_ + 1} * max_sges)) {}
+        entries_(std::make_unique_for_overwrite<Entry[]>(mask_ + 1)),
+        lists_(std::make_unique_for_overwrite<ibv_sge[]>(
+            max_sges > 1 ? std::size_t{mask_ + 1} * max_sges : 0)) {}
+
+  [[nodiscard]] bool full() const noexcept { return posted_ - retired_ >= depth_; }
+
+  /// Adds a receive of one SGE to a queue that is not full.
+  [[gnu::always_inline]] void push(std::uint64_t id, ibv_sge sge, std::byte* memory) noexcept {
+    Entry& entry = at(posted_++);
+    entry.id = id;
+    entry.memory = memory;
+    entry.ready_bytes = memory != nullptr ? sge.length : 0;
+    entry.count = 1;
+    entry.only.addr = sge.addr;
+    entry.only.length = sge.length;
+    entry.only.lkey = sge.lkey;
+  }
 
   /// Returns an `errno` value.
-  [[gnu::always_inline]] int push(const ibv_recv_wr& request, const Context& context) noexcept {
+  int push(const ibv_recv_wr& request, const Context& context) noexcept {
     const auto count = static_cast<std::uint32_t>(request.num_sge);
-    if (count > max_sges_ || posted_ - retired_ >= depth_) [[unlikely]] {
+    if (count > max_sges_ || full()) [[unlikely]] {
       return refusal(request, context);
     }
-    const std::uint32_t index = posted_++ & mask_;
-    heads_[index] = {request.wr_id, count};
-    ibv_sge* kept = &sges_[std::size_t{index} * max_sges_];
-    for (std::uint32_t i = 0; i < count; ++i) kept[i] = load_by_field(request.sg_list[i]);
+    if (count == 1) {
+      push(request.wr_id, load_by_field(*request.sg_list), nullptr);
+    } else {
+      std::ranges::copy(sges_of(request), list(posted_));
+      at(posted_++) = {.id = request.wr_id, .count = count};
+    }
     return 0;
   }
 
   [[nodiscard]] std::uint32_t posted() const noexcept { return posted_; }
+  [[nodiscard]] std::uint32_t taken() const noexcept { return taken_; }
   [[nodiscard]] std::uint32_t size() const noexcept { return posted_ - taken_; }
   [[nodiscard]] bool empty() const noexcept { return posted_ == taken_; }
 
-  /// The result is valid until the next `push`.
-  [[nodiscard]] Receive front() const noexcept {
-    const std::uint32_t index = taken_ & mask_;
-    return {heads_[index].id, {&sges_[std::size_t{index} * max_sges_], heads_[index].count}};
+  [[nodiscard]] Entry& at(std::uint32_t number) const noexcept { return entries_[number & mask_]; }
+  [[nodiscard]] std::span<const ibv_sge> sges(std::uint32_t number) const noexcept {
+    const Entry& entry = at(number);
+    return {entry.count == 1 ? &entry.only : list(number), entry.count};
   }
-  void pop() noexcept { ++taken_; }
-  /// For the completion of one receive that was popped.
-  Retirement retirement() noexcept { return {&retired_, 1}; }
+
+  void pop(std::uint32_t count) noexcept { taken_ += count; }
+  /// For the completion of receives that were popped.
+  Retirement retirement(std::uint32_t count) noexcept { return {&retired_, count}; }
 
  private:
-  struct Head {
-    std::uint64_t id;
-    std::uint32_t count;
-  };
+  [[nodiscard]] ibv_sge* list(std::uint32_t number) const noexcept {
+    return max_sges_ > 1 ? &lists_[std::size_t{number & mask_} * max_sges_] : nullptr;
+  }
 
   [[gnu::cold]] int refusal(const ibv_recv_wr& request, const Context& context) const noexcept {
     if (static_cast<std::uint32_t>(request.num_sge) > max_sges_) {
@@ -77,8 +99,8 @@ class ReceiveQueue {
   std::uint32_t depth_;
   std::uint32_t mask_;
   std::uint32_t max_sges_;
-  std::unique_ptr<Head[]> heads_;
-  std::unique_ptr<ibv_sge[]> sges_;
+  std::unique_ptr<Entry[]> entries_;
+  std::unique_ptr<ibv_sge[]> lists_;
 };
 
 }  // namespace verbena::shm

@@ -41,6 +41,8 @@ class Requester {
 
   /// Returns an `errno` value. `any_bind` admits a bind of a type 1 window.
   int post(ibv_send_wr* request, ibv_send_wr** refused, bool any_bind) noexcept;
+  /// Posts a lone send whose payload fits in a slot, if nothing is unusual.
+  bool post_small_send(const ibv_send_wr& request) noexcept;
   /// Refuses unless `post` would take the whole chain.
   void vet_chain(const ibv_send_wr* request) const;
 
@@ -76,6 +78,8 @@ class Requester {
   enum class Stall : std::uint8_t { none, peer_is_working, unreachable, receiver_not_ready };
 
   bool take_shortcut(const ibv_send_wr& request) noexcept;
+  [[nodiscard]] bool admits_shortcut(const ibv_send_wr& request) const noexcept;
+  void follow_post() noexcept;
   bool shortcut_send(const ibv_send_wr& request, ibv_sge sge) noexcept;
   template <Operation operation>
   bool shortcut_direct(const ibv_send_wr& request, ibv_sge sge) noexcept;

@@ -37,10 +37,8 @@ inline bool Requester::may_go_directly(unsigned right, std::uint32_t length) con
 [[gnu::always_inline]] inline void Requester::finish(const Request& request) noexcept {
   ++queue_.settled;
   if (!request.signaled) return;
-  next_completion(false) = {.wr_id = request.id,
-                            .opcode = static_cast<ibv_wc_opcode>(request.opcode),
-                            .byte_len = request.length,
-                            .qp_num = queue_pair_.number()};
+  set_success(next_completion(false), request.id, static_cast<ibv_wc_opcode>(request.opcode),
+              request.length, queue_pair_.number());
 }
 
 [[gnu::always_inline]] inline void Requester::finish_at_once(const Request& request) noexcept {

@@ -77,11 +77,14 @@ template <Operation operation>
   return true;
 }
 
+[[gnu::always_inline]] inline bool Requester::admits_shortcut(
+    const ibv_send_wr& request) const noexcept {
+  return shortcuts_open_ && request.num_sge == 1 && queue_.issued == queue_.posted &&
+         queue_.room() != 0 && ((request.send_flags & IBV_SEND_FENCE) == 0 || idle());
+}
+
 [[gnu::always_inline]] inline bool Requester::take_shortcut(const ibv_send_wr& request) noexcept {
-  if (!shortcuts_open_ || request.num_sge != 1 || queue_.issued != queue_.posted ||
-      queue_.room() == 0 || ((request.send_flags & IBV_SEND_FENCE) != 0 && !idle())) {
-    return false;
-  }
+  if (!admits_shortcut(request)) return false;
   const ibv_sge sge = load_by_field(*request.sg_list);
   if (request.opcode == IBV_WR_SEND || request.opcode == IBV_WR_SEND_WITH_IMM) [[likely]] {
     return shortcut_send(request, sge);
@@ -127,7 +130,17 @@ void Requester::vet_chain(const ibv_send_wr* request) const {
   });
 }
 
-int Requester::post(ibv_send_wr* request, ibv_send_wr** refused, bool any_bind) noexcept {
+[[gnu::always_inline]] inline void Requester::follow_post() noexcept {
+  if (news_ != 0 && link_->cold_after_push()) [[unlikely]] {
+    advance();
+  }
+  news_ = 0;
+  // A hot queue pair leaves the rest to its next poll.
+  if (!idle() && !queue_pair_.hot()) queue_pair_.progress_sends();
+}
+
+[[gnu::noinline]] int Requester::post(ibv_send_wr* request, ibv_send_wr** refused,
+                                      bool any_bind) noexcept {
   int error = 0;
   for (; request != nullptr; request = request->next) {
     if (take_shortcut(*request)) [[likely]] {
@@ -140,14 +153,19 @@ int Requester::post(ibv_send_wr* request, ibv_send_wr** refused, bool any_bind) 
     }
     advance();  // So that the rest of the chain may take shortcuts.
   }
-
-  if (news_ != 0 && link_->cold_after_push()) [[unlikely]] {
-    advance();
-  }
-  news_ = 0;
-  // A hot queue pair leaves the rest to its next poll.
-  if (!idle() && !queue_pair_.hot()) queue_pair_.progress_sends();
+  follow_post();
   return error;
+}
+
+// The same shortcut as in `post`, compiled for the case where a few instructions show.
+[[gnu::always_inline]] inline bool Requester::post_small_send(const ibv_send_wr& request) noexcept {
+  if (request.next != nullptr || request.opcode != IBV_WR_SEND || !admits_shortcut(request)) {
+    return false;
+  }
+  const ibv_sge sge = load_by_field(*request.sg_list);
+  if (sge.length > Slot::room_for(Operation::send) || !shortcut_send(request, sge)) return false;
+  follow_post();
+  return true;
 }
 
 }  // namespace verbena::shm

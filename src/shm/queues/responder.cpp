@@ -9,6 +9,7 @@ namespace verbena::shm {
 
 Responder::Responder(QueuePair& queue_pair, Inbox& inbox, ReceiveQueue receives) noexcept
     : queue_pair_(queue_pair),
+      keys_(queue_pair.node().keys),
       inbox_(inbox),
       number_(queue_pair.number()),
       reliable_(queue_pair.qp_base.qp_type == IBV_QPT_RC ||
@@ -57,13 +58,15 @@ void Responder::review() noexcept {
     close();
   } else {
     inbox_.terms.open = running_ = true;
+    shortcut_open_ = reliable_ && inbox_.terms.advertises;
   }
 }
 
 int Responder::close() noexcept {
+  shortcut_open_ = false;
   if (!inbox_.terms.open.exchange(false)) return 0;
-  const int error = queue_pair_.owner().attempt(
-      "stopping a queue pair", [&] { queue_pair_.node().keys.revoker().after_closing(inbox_); });
+  const int error = queue_pair_.owner().attempt("stopping a queue pair",
+                                                [&] { keys_.revoker().after_closing(inbox_); });
   advance(true);
   running_ = false;
   tell_requester();
@@ -72,12 +75,12 @@ int Responder::close() noexcept {
 
 void Responder::flush() noexcept {
   while (taken_ || (!receives_.empty() && take_receive(own_target_) == Outcome::consumed)) {
-    complete({.wr_id = taken_->id, .status = IBV_WC_WR_FLUSH_ERR, .qp_num = number_}, true);
+    fail_taken(IBV_WC_WR_FLUSH_ERR);
   }
 }
 
 void Responder::give_back_receive() noexcept {
-  if (taken_) ++*taken_->target.receives->retirement().retired;
+  if (taken_) taken_->target.receives->retirement(1).apply();
   taken_.reset();
 }
 
@@ -85,30 +88,39 @@ void Responder::lose(const SharedReceiveQueue& queue) noexcept {
   if (taken_ && taken_->target.shared == &queue) taken_.reset();
 }
 
-[[gnu::always_inline]] inline void Responder::advertise(const ibv_recv_wr& request) noexcept {
-  constexpr auto relaxed = std::memory_order_relaxed;
+[[gnu::always_inline]] inline Permit Responder::check_receive(ibv_sge sge) noexcept {
+  const Permit permit = check(queue_pair_.directory, {sge.lkey, sge.addr, sge.length, local_write},
+                              queue_pair_.claimant);
+  if (permit.has(any_remote | window_bind) && permit.has(mappable) &&
+      !inbox_.terms.exposed.load(std::memory_order_relaxed)) [[unlikely]] {
+    inbox_.terms.exposed.store(true, std::memory_order_relaxed);
+  }
+  return permit;
+}
+
+/// Describes the receive that was posted last. A longer message must wait for this side's verdict.
+[[gnu::always_inline]] inline void Responder::advertise(ibv_sge usable) noexcept {
   const std::uint32_t receive = receives_.posted() - 1;
+  Inbox::Advert& advert = inbox_.advert(receive);
+  if (&advert == &inbox_.advert(0)) [[unlikely]] {
+    floor_ = std::exchange(floor_this_lap_, ~0U);
+  }
+  if (usable.length < floor_this_lap_) [[unlikely]] {
+    floor_this_lap_ = usable.length;
+    floor_ = std::min(floor_, usable.length);
+  }
+  advert.address.store(usable.addr, std::memory_order_relaxed);
+  advert.capacity.store(usable.length, std::memory_order_relaxed);
+  advert.key.store(usable.lkey, std::memory_order_relaxed);
+}
+
+void Responder::advertise_list(std::span<const ibv_sge> sges) noexcept {
   std::uint64_t total = 0;
-  ibv_sge sge{};
-  for (const ibv_sge& listed : sges_of(request)) {
-    sge = load_by_field(listed);
-    const Permit permit = check(
-        queue_pair_.directory, {sge.lkey, sge.addr, sge.length, local_write}, queue_pair_.claimant);
-    if (!permit) break;  // A message that needs more must wait for this side's verdict.
-    if (permit.has(any_remote | window_bind) && permit.has(mappable) &&
-        !inbox_.terms.exposed.load(relaxed)) [[unlikely]] {
-      inbox_.terms.exposed.store(true, relaxed);
-    }
+  for (const ibv_sge& sge : sges) {
+    if (!check_receive(sge)) break;
     total += sge.length;
   }
-  const auto capacity = static_cast<std::uint32_t>(std::min<std::uint64_t>(total, ~0U));
-  Inbox::Advert& advert = inbox_.advert(receive);
-  advert.address.store(sge.addr, relaxed);
-  advert.capacity.store(capacity, relaxed);
-  advert.key.store(request.num_sge == 1 ? sge.lkey : 0, relaxed);
-
-  if ((receive & inbox_.terms.receive_mask) == 0) floor_ = std::exchange(floor_this_lap_, ~0U);
-  floor_this_lap_ = std::min(floor_this_lap_, capacity);
+  advertise({.length = static_cast<std::uint32_t>(std::min<std::uint64_t>(total, ~0U))});
 }
 
 inline void Responder::tell_requester() noexcept {
@@ -127,68 +139,119 @@ void Responder::call_requester() noexcept {
   }
 }
 
+[[gnu::always_inline]] inline void Responder::publish_credit() noexcept {
+  const Inbox::Credit credit{receives_.posted(), floor_};
+  inbox_.progress.credit.store(std::bit_cast<std::uint64_t>(credit), std::memory_order_release);
+  tell_requester();
+  // A hot queue pair's next poll goes on.
+  if (starved_ && !queue_pair_.hot()) [[unlikely]] {
+    advance(true);
+  }
+}
+
+[[gnu::always_inline]] inline bool Responder::post_checked(const ibv_recv_wr& request) noexcept {
+  if (request.num_sge != 1 || receives_.full()) return false;
+  const ibv_sge sge = load_by_field(*request.sg_list);
+  const Permit permit = check_receive(sge);
+  if (!permit) return false;
+  receives_.push(request.wr_id, sge, permit.memory());
+  advertise(sge);
+  return true;
+}
+
+[[gnu::always_inline]] inline bool Responder::take_shortcut(const ibv_recv_wr& request) noexcept {
+  if (!shortcut_open_ || request.next != nullptr || !post_checked(request)) return false;
+  publish_credit();
+  return true;
+}
+
 int Responder::post(ibv_recv_wr* request, ibv_recv_wr** refused) noexcept {
   // What came before its receive is lost, unless the transport retries.
   if (!reliable_ && has_arrivals()) advance(true);
 
   int error = 0;
   for (; request != nullptr; request = request->next) {
+    if (post_checked(*request)) continue;
     error = receives_.push(*request, queue_pair_.owner());
-    if (error != 0) [[unlikely]] {
+    if (error != 0) {
       *refused = request;
       break;
     }
-    advertise(*request);
+    advertise_list(sges_of(*request));
   }
-  const Inbox::Credit credit{receives_.posted(), std::min(floor_, floor_this_lap_)};
-  inbox_.progress.credit.store(std::bit_cast<std::uint64_t>(credit), std::memory_order_release);
-  tell_requester();
-  // A hot queue pair's next poll goes on.
-  if (starved_ && !queue_pair_.hot()) advance(true);
+  publish_credit();
   return error;
 }
 
-/// The common case: a whole send, for a good receive of one SGE on the queue pair's own queue.
-[[gnu::always_inline]] inline bool Responder::deliver_simply(Slot& slot, Header header) noexcept {
-  if (header.operation != Operation::send || (header.flags & Header::with_invalidate) != 0 ||
-      receives_.empty() || taken_ || dropping_) {
-    return false;
+void Responder::check_keys_again() noexcept {
+  withdrawals_seen_ = keys_.withdrawals();
+  for (std::uint32_t number = receives_.taken(); number != receives_.posted(); ++number) {
+    ReceiveQueue::Entry& entry = receives_.at(number);
+    if (entry.ready_bytes == 0) continue;
+    if (const Permit permit = check_receive(entry.only)) {
+      entry.memory = permit.memory();
+    } else {
+      entry.ready_bytes = 0;
+    }
   }
-  const Packet packet = unpack(slot, header);
-  const ReceiveQueue::Receive receive = receives_.front();
-  if (!packet.is_last() || receive.sges.size() != 1) return false;
-  const ibv_sge& sge = receive.sges.front();
-  const Permit permit =
-      check(queue_pair_.directory, {sge.lkey, sge.addr, header.length, local_write},
-            queue_pair_.claimant);
-  if (!permit || header.length > sge.length) return false;
+}
 
-  Contiguous(permit.memory()).scatter(packet.offset, packet.payload, packet.bytes);
-  receives_.pop();
-  own_target_.completions->add(receives_.retirement(), packet.is_solicited()) =
-      success(packet, receive.id);
-  return true;
+/// The common case: whole sends, into receives that were checked when they were posted, for a poll
+/// that is under way. It stops at anything else.
+[[gnu::always_inline]] inline void Responder::deliver_to_poll() noexcept {
+  if (receives_.empty() || taken_ || dropping_) return;
+  if (keys_.withdrawals() != withdrawals_seen_) [[unlikely]] {
+    check_keys_again();
+  }
+  CompletionQueue& completions = *own_target_.completions;
+  const std::span<ibv_wc> sink = completions.sink();
+  const auto most =
+      static_cast<std::uint32_t>(std::min<std::size_t>(sink.size(), receives_.size()));
+  const std::uint32_t first_slot = position_;
+  const std::uint32_t first_receive = receives_.taken();
+  Inbox& inbox = inbox_;
+
+  std::uint32_t count = 0;
+  for (ibv_wc* completion = sink.data(); count != most; ++count, ++completion) {
+    Slot& slot = inbox.slot(first_slot + count);
+    const auto header = std::bit_cast<Header>(slot.header.load(std::memory_order_acquire));
+    const ReceiveQueue::Entry& receive = receives_.at(first_receive + count);
+    if ((header.flags & (Header::odd_lap | Header::with_invalidate)) !=
+            Inbox::lap_flag(first_slot + count) ||
+        header.operation != Operation::send || header.length > receive.ready_bytes) {
+      break;
+    }
+    if ((header.flags & Header::staged) == 0) [[likely]] {
+      copy_small(receive.memory, slot.payload(Operation::send), header.length);
+    } else {
+      const Packet packet = unpack(slot, header);
+      if (!packet.is_last()) break;
+      Contiguous(receive.memory).scatter(packet.offset, packet.payload, packet.bytes);
+    }
+    describe(*completion, header, slot, receive.id);
+  }
+  position_ += count;
+  receives_.pop(count);
+  completions.added(receives_.retirement(count));
 }
 
 void Responder::advance(bool all) noexcept {
   const std::uint32_t start = position_;
   starved_ = false;
   // One lap at most, so that a fast requester cannot hold the caller here.
-  while (running_ && position_ - start != Inbox::slot_count) {
-    Slot& slot = inbox_.slot(position_);
-    const Header header = next_header();
-    if (!is_new(header)) break;
-    if (inbox_.notices.withdrawn.load(std::memory_order_acquire) &&
-        reached(position_, inbox_.notices.withdrawn_from)) [[unlikely]] {
+  while (running_ && position_ - start < Inbox::slot_count) {
+    if (!inbox_.notices.withdrawn.load(std::memory_order_acquire)) [[likely]] {
+      deliver_to_poll();
+    } else if (reached(position_, inbox_.notices.withdrawn_from)) {
       break;
     }
-    if (!deliver_simply(slot, header)) {
-      if (execute(slot, header) != Outcome::consumed) break;
-      // The requester can refill the staging area while the next fragment is copied.
-      inbox_.progress.consumed.store(position_ + 1, std::memory_order_release);
+    const Header header = next_header();
+    if (!is_new(header) || (!all && own_target_.completions->satisfied()) ||
+        execute(inbox_.slot(position_), header) != Outcome::consumed) {
+      break;
     }
-    ++position_;
-    if (!all && own_target_.completions->satisfied()) break;
+    // The requester can refill the staging area while the next fragment is copied.
+    inbox_.progress.consumed.store(++position_, std::memory_order_release);
   }
   if (position_ == start) return;
   inbox_.progress.consumed.store(position_, std::memory_order_release);

@@ -50,6 +50,8 @@ class Responder {
   void lose(const SharedReceiveQueue& queue) noexcept;
 
   int post(ibv_recv_wr* request, ibv_recv_wr** refused) noexcept;
+  /// Posts a lone receive of one SGE on a reliable queue pair, if nothing is unusual.
+  bool take_shortcut(const ibv_recv_wr& request) noexcept;
   /// Executes what has arrived, or only as much as a poll that is under way asks for.
   void advance(bool all) noexcept;
 
@@ -65,9 +67,9 @@ class Responder {
 
   /// The receive that a message has taken. An SRQ's entry may be reused before the message ends.
   struct Taken {
-    Taken(const Target& from, ReceiveQueue::Receive receive) noexcept
-        : target(from), id(receive.id), count(receive.sges.size()) {
-      std::ranges::copy(receive.sges, sges.begin());
+    Taken(const Target& from, std::uint64_t receive, std::span<const ibv_sge> list) noexcept
+        : target(from), id(receive), count(list.size()) {
+      std::ranges::copy(list, sges.begin());
     }
 
     Target target;
@@ -98,7 +100,12 @@ class Responder {
   [[nodiscard]] bool is_new(Header header) const noexcept {
     return (header.flags & Header::odd_lap) == Inbox::lap_flag(position_);
   }
-  void advertise(const ibv_recv_wr& request) noexcept;
+  void advertise(ibv_sge usable) noexcept;
+  void advertise_list(std::span<const ibv_sge> sges) noexcept;
+  void publish_credit() noexcept;
+  Permit check_receive(ibv_sge sge) noexcept;
+  bool post_checked(const ibv_recv_wr& request) noexcept;
+  void check_keys_again() noexcept;
   void tell_requester() noexcept;
   void call_requester() noexcept;
 
@@ -108,38 +115,43 @@ class Responder {
     }
     return {header, slot, slot.fragment.offset, slot.fragment.bytes, inbox_.staged(slot.fragment)};
   }
-  bool deliver_simply(Slot& slot, Header header) noexcept;
+  void deliver_to_poll() noexcept;
   Outcome execute(Slot& slot, Header header) noexcept;
   Outcome receive_send(const Packet& packet, const Target& target) noexcept;
   Outcome receive_datagram(const Packet& packet, const Target& target) noexcept;
   Outcome access_memory(const Packet& packet, const Target& target) noexcept;
   Outcome take_receive(const Target& target) noexcept;
   Outcome claim_receive(std::uint32_t length, Scattered& local) noexcept;
-  ibv_wc success(const Packet& packet, std::uint64_t id) const noexcept {
-    const bool immediate = (packet.header.flags & Header::with_immediate) != 0;
-    return {.wr_id = id,
-            .opcode = IBV_WC_RECV,
-            .byte_len = packet.header.length,
-            .imm_data = immediate ? packet.slot.immediate : 0,
-            .qp_num = number_,
-            .src_qp = requester_number_,
-            .wc_flags = immediate ? unsigned{IBV_WC_WITH_IMM} : 0U};
+  [[gnu::always_inline]] void describe(ibv_wc& completion, Header header, const Slot& slot,
+                                       std::uint64_t id) const noexcept {
+    set_success(completion, id, IBV_WC_RECV, header.length, number_);
+    completion.src_qp = requester_number_;
+    if ((header.flags & Header::with_immediate) != 0) {
+      completion.imm_data = slot.immediate;
+      completion.wc_flags = IBV_WC_WITH_IMM;
+    }
   }
-  void complete(const ibv_wc& completion, bool urgent) noexcept;
+  /// Completes the taken receive. The caller may add to the result.
+  ibv_wc& succeed(const Packet& packet) noexcept;
+  void fail_taken(ibv_wc_status status) noexcept;
+  ibv_wc& complete_taken(bool urgent) noexcept;
   Outcome fail_receive(ibv_wc_status here, ibv_wc_status there) noexcept;
   Outcome reject(ibv_wc_status there) noexcept;
   Outcome stop(ibv_wc_status there) noexcept;
 
   QueuePair& queue_pair_;
+  KeyTable& keys_;
   Inbox& inbox_;
   std::uint32_t position_ = 0;
   std::uint32_t number_;
   std::uint32_t requester_number_ = 0;
+  std::uint32_t withdrawals_seen_ = 0;
   bool running_ = false;
+  bool shortcut_open_ = false;
   bool reliable_;
   bool starved_ = false;
   bool dropping_ = false;  ///< The rest of an unreliable message is to be dropped.
-  /// The least capacity among the receives of this lap of the adverts, and of the one before.
+  /// The least capacity among the receives of the last two laps of the adverts, and of this one.
   std::uint32_t floor_ = 0;
   std::uint32_t floor_this_lap_ = ~0U;
   ReceiveQueue receives_;

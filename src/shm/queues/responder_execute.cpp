@@ -61,18 +61,18 @@ Responder::Outcome Responder::receive_send(const Packet& packet, const Target& t
   local.scatter(packet.offset, packet.payload, packet.bytes);
   if (!packet.is_last()) return Outcome::consumed;
 
-  ibv_wc completion = success(packet, taken_->id);
-  if ((packet.header.flags & Header::with_invalidate) != 0) {
+  if ((packet.header.flags & Header::with_invalidate) == 0) {
+    succeed(packet);
+  } else {
     const std::uint32_t key = packet.slot.immediate;
-    if (queue_pair_.owner().attempt("a send with invalidate", [&] {
-          queue_pair_.node().keys.invalidate(key, target.domain);
-        }) != 0) {
+    if (queue_pair_.owner().attempt("a send with invalidate",
+                                    [&] { keys_.invalidate(key, target.domain); }) != 0) {
       return fail_receive(IBV_WC_MW_BIND_ERR, IBV_WC_REM_INV_REQ_ERR);
     }
+    ibv_wc& completion = succeed(packet);
     completion.wc_flags = IBV_WC_WITH_INV;
     completion.invalidated_rkey = key;
   }
-  complete(completion, packet.is_solicited());
   return Outcome::consumed;
 }
 
@@ -96,13 +96,12 @@ Responder::Outcome Responder::receive_datagram(const Packet& packet,
   if (prefix.has_grh) local.scatter(0, packet.payload, grh_bytes);
   local.scatter(grh_bytes, packet.payload + sizeof prefix, packet.header.length);
 
-  ibv_wc completion = success(packet, taken_->id);
+  ibv_wc& completion = succeed(packet);
   completion.byte_len += grh_bytes;
   completion.src_qp = prefix.source;
   completion.slid = context.device.port_attributes().lid;
   completion.sl = prefix.service_level;
   if (prefix.has_grh) completion.wc_flags |= IBV_WC_GRH;
-  complete(completion, packet.is_solicited());
   return Outcome::consumed;
 }
 
@@ -136,11 +135,7 @@ Responder::Outcome Responder::access_memory(const Packet& packet, const Target& 
     const bool notifies = packet.is_last() && (packet.header.flags & Header::with_immediate) != 0;
     if (notifies && take_receive(target) == Outcome::starved) return Outcome::starved;
     if (permit) copy_last_byte_last(memory, packet.payload, packet.bytes, Reader::this_core);
-    if (notifies) {
-      ibv_wc completion = success(packet, taken_->id);
-      completion.opcode = IBV_WC_RECV_RDMA_WITH_IMM;
-      complete(completion, packet.is_solicited());
-    }
+    if (notifies) succeed(packet).opcode = IBV_WC_RECV_RDMA_WITH_IMM;
   } else if (operation == Operation::read) {
     if (permit) copy(packet.payload, memory, packet.bytes, Reader::this_core);
   } else {
@@ -162,9 +157,9 @@ Responder::Outcome Responder::access_memory(const Packet& packet, const Target& 
 Responder::Outcome Responder::take_receive(const Target& target) noexcept {
   if (taken_) return Outcome::consumed;
   if (target.receives->empty()) return Outcome::starved;
-  const ReceiveQueue::Receive receive = target.receives->front();
-  taken_.emplace(target, receive);
-  target.receives->pop();
+  ReceiveQueue& receives = *target.receives;
+  taken_.emplace(target, receives.at(receives.taken()).id, receives.sges(receives.taken()));
+  receives.pop(1);
   if (target.shared != nullptr) target.shared->check_limit();
   return Outcome::consumed;
 }
@@ -184,14 +179,26 @@ Responder::Outcome Responder::claim_receive(std::uint32_t length, Scattered& loc
   return Outcome::consumed;
 }
 
-void Responder::complete(const ibv_wc& completion, bool urgent) noexcept {
-  const Target& target = taken_->target;
-  target.completions->add(target.receives->retirement(), urgent) = completion;
+ibv_wc& Responder::complete_taken(bool urgent) noexcept {
+  const Target target = taken_->target;
   taken_.reset();
+  return target.completions->add(target.receives->retirement(1), urgent);
+}
+
+ibv_wc& Responder::succeed(const Packet& packet) noexcept {
+  const std::uint64_t id = taken_->id;
+  ibv_wc& completion = complete_taken(packet.is_solicited());
+  describe(completion, packet.header, packet.slot, id);
+  return completion;
+}
+
+void Responder::fail_taken(ibv_wc_status status) noexcept {
+  const ibv_wc failure{.wr_id = taken_->id, .status = status, .qp_num = number_};
+  complete_taken(true) = failure;
 }
 
 Responder::Outcome Responder::fail_receive(ibv_wc_status here, ibv_wc_status there) noexcept {
-  complete({.wr_id = taken_->id, .status = here, .qp_num = number_}, true);
+  fail_taken(here);
   // One sender's oversized datagram must not end a queue pair that others use.
   if (here == IBV_WC_LOC_LEN_ERR && inbox_.terms.type == IBV_QPT_UD) return Outcome::stopped;
   return stop(there);

@@ -60,7 +60,7 @@ SharedReceiveQueue::~SharedReceiveQueue() {
       xrc_->domain->queues.erase(index_of(handle));
       for (QueuePair* target : xrc_->domain->targets) target->lose(*this);
       completions_->purge([&](const ibv_wc&, Retirement retirement) {
-        return retirement.retired == receives_.retirement().retired;
+        return retirement.retired == receives_.retirement(1).retired;
       });
     }
     node().service.release_index(index_of(handle));
