@@ -2,8 +2,15 @@
 
 // All of Verbena but the optional Asio layer.
 
+#include <verbena/channel/channel.hpp>
+#include <verbena/channel/connect.hpp>
+#include <verbena/channel/listener.hpp>
+#include <verbena/channel/poller.hpp>
+#include <verbena/channel/prepared_channel.hpp>
 #include <verbena/deadline.hpp>
 #include <verbena/error.hpp>
+#include <verbena/net/address.hpp>
+#include <verbena/net/secret.hpp>
 #include <verbena/verbs/completion.hpp>
 #include <verbena/verbs/completion_queue.hpp>
 #include <verbena/verbs/context.hpp>

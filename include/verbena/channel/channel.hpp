@@ -1,0 +1,250 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <type_traits>
+
+#include <verbena/channel/batch.hpp>
+#include <verbena/channel/core.hpp>
+#include <verbena/channel/options.hpp>
+#include <verbena/channel/pending.hpp>
+#include <verbena/channel/reactor.hpp>
+#include <verbena/channel/scope.hpp>
+
+namespace verbena {
+
+/// A reliable connection to one peer, and plain RC on the wire. `connect`, `Listener` and
+/// `PreparedChannel` make one.
+///
+/// Each operation comes blocking (`send`), scoped (`Scope::send`) and unpolled (`post_send`).
+/// Whenever memory is given back, by success, error, deadline or exception, no request of this side
+/// touches it again. A request cannot be withdrawn, so a failure, a missed deadline and a
+/// cancellation all end the channel. A bad argument does not: it throws, and nothing is posted.
+///
+/// Thread safety: one thread at a time.
+class Channel {
+  using Operation = detail::Operation;
+
+ public:
+  /// An empty handle, which can only be assigned, tested for emptiness and destroyed.
+  Channel() noexcept = default;
+  Channel(Channel&& other) noexcept;
+  Channel& operator=(Channel&& other) noexcept;
+  /// Closes, allowing that 50 ms. During an exception it just ends, and the peer sees a crash.
+  ~Channel();
+
+  explicit operator bool() const noexcept { return static_cast<bool>(core_); }
+
+  // Blocking.
+
+  /// Returns once the message has met a receive of the peer's, however late that is posted.
+  void send(Slices from, SendOptions options, Deadline deadline = {}) {
+    run<Operation::send>(from, {}, options, deadline);
+  }
+  void send(Slices from, Deadline deadline = {}) { send(from, SendOptions{}, deadline); }
+
+  /// Returns once the peer's next send has landed in `into`, which must be long enough.
+  Received receive(MutableSlices into = {}, Deadline deadline = {}) {
+    const detail::Sequence sequence = core_->post_receive(into, deadline);
+    core_->await(Operation::receive, sequence, deadline);
+    return static_cast<Received>(core_->arrival(sequence).value);
+  }
+
+  /// Copies `from`, of any length, to the front of `to`.
+  void write(Slices from, RemoteBytes to, SendOptions options, Deadline deadline = {}) {
+    run<Operation::write>(from, to, options, deadline);
+  }
+  void write(Slices from, RemoteBytes to, Deadline deadline = {}) {
+    write(from, to, SendOptions{}, deadline);
+  }
+
+  /// Fills `into`, of any length, from the front of `from`.
+  void read(MutableSlices into, RemoteBytes from, ReadOptions options, Deadline deadline = {}) {
+    run<Operation::read>(into, from, {.fence = options.fence}, deadline);
+  }
+  void read(MutableSlices into, RemoteBytes from, Deadline deadline = {}) {
+    read(into, from, ReadOptions{}, deadline);
+  }
+
+  /// These act on the first word of `target`, and return its old value. After a failure or a missed
+  /// deadline, it is unknown whether they took effect.
+  std::uint64_t fetch_add(RemoteSpan<std::uint64_t> target, std::uint64_t addend,
+                          Deadline deadline = {}) {
+    return post_fetch_add(target, addend, {.signal = true}, deadline).wait(deadline);
+  }
+  std::uint64_t compare_swap(RemoteSpan<std::uint64_t> target, std::uint64_t expected,
+                             std::uint64_t desired, Deadline deadline = {}) {
+    return post_compare_swap(target, expected, desired, {.signal = true}, deadline).wait(deadline);
+  }
+
+  /// Runs `fill(ChannelBatch&)`, and waits for all that it added.
+  template <std::invocable<ChannelBatch&> Fill>
+  void batch(Fill&& fill, Deadline deadline = {}) {
+    post_batch(fill, deadline).wait(deadline);
+  }
+  /// A batch of any length. Every item is checked before the first is posted.
+  void write_many(std::span<const WriteItem> items, Deadline deadline = {}) {
+    post_write_many(items, deadline).wait(deadline);
+  }
+  void read_many(std::span<const ReadItem> items, Deadline deadline = {}) {
+    post_read_many(items, deadline).wait(deadline);
+  }
+
+  /// Waits for every send, write, read and atomic posted so far.
+  void flush(Deadline deadline = {}) {
+    core_->await(Operation::transfer, core_->sends.posted, deadline);
+  }
+
+  // Scoped.
+
+  /// Runs `body(Scope&)`, waits for its requests, and returns what it returned. If it throws, they
+  /// are cancelled. `deadline` bounds every wait inside.
+  template <std::invocable<Scope&> Body>
+  auto scope(Body&& body, Deadline deadline = {}) {
+    return run_scope(body, deadline, [](Scope& scope) { scope.wait(); });
+  }
+  /// The same, but `body` must wait for its requests itself. Leaving one is an error.
+  template <std::invocable<Scope&> Body>
+  auto manual_scope(Body&& body, Deadline deadline = {}) {
+    return run_scope(body, deadline, [](Scope& scope) { scope.expect_all_awaited(); });
+  }
+
+  // Unpolled. Dropping the handle cancels. These block, until the deadline, only if the queue is
+  // full.
+
+  [[nodiscard]] Pending<> post_send(Slices from, SendOptions options = {}, Deadline deadline = {}) {
+    return post<Operation::send>(from, {}, options, deadline);
+  }
+  [[nodiscard]] Pending<Received> post_receive(MutableSlices into = {}, Deadline deadline = {}) {
+    const detail::Sequence sequence = core_->post_receive(into, deadline);
+    return {*core_, Operation::receive, sequence, true, core_->arrival(sequence)};
+  }
+  [[nodiscard]] Pending<> post_write(Slices from, RemoteBytes to, SendOptions options = {},
+                                     Deadline deadline = {}) {
+    return post<Operation::write>(from, to, options, deadline);
+  }
+  [[nodiscard]] Pending<> post_read(MutableSlices into, RemoteBytes from, ReadOptions options = {},
+                                    Deadline deadline = {}) {
+    return post<Operation::read>(into, from, {.fence = options.fence, .signal = options.signal},
+                                 deadline);
+  }
+  [[nodiscard]] Pending<std::uint64_t> post_fetch_add(RemoteSpan<std::uint64_t> target,
+                                                      std::uint64_t addend,
+                                                      ReadOptions options = {},
+                                                      Deadline deadline = {}) {
+    return post_atomic(IBV_WR_ATOMIC_FETCH_AND_ADD, target, addend, 0, options, deadline);
+  }
+  [[nodiscard]] Pending<std::uint64_t> post_compare_swap(RemoteSpan<std::uint64_t> target,
+                                                         std::uint64_t expected,
+                                                         std::uint64_t desired,
+                                                         ReadOptions options = {},
+                                                         Deadline deadline = {}) {
+    return post_atomic(IBV_WR_ATOMIC_CMP_AND_SWP, target, expected, desired, options, deadline);
+  }
+  template <std::invocable<ChannelBatch&> Fill>
+  [[nodiscard]] Pending<> post_batch(Fill&& fill, Deadline deadline = {}) {
+    return {*core_, Operation::transfer, ChannelBatch::run(*core_, deadline, fill), true};
+  }
+  [[nodiscard]] Pending<> post_write_many(std::span<const WriteItem> items,
+                                          Deadline deadline = {}) {
+    return {*core_, Operation::write, core_->post_many(items, deadline), true};
+  }
+  [[nodiscard]] Pending<> post_read_many(std::span<const ReadItem> items, Deadline deadline = {}) {
+    return {*core_, Operation::read, core_->post_many(items, deadline), true};
+  }
+  /// Stands for all that `flush` would wait for. Dropping it cancels nothing.
+  [[nodiscard]] Pending<> post_flush() {
+    return {*core_, Operation::transfer, core_->sends.posted, false};
+  }
+
+  /// How many more requests can be posted without waiting. It grows as completions are taken, and
+  /// is zero once the channel has ended.
+  std::size_t send_room() const noexcept { return core_->sends.room(); }
+  std::size_t receive_room() const noexcept { return core_->receives.room(); }
+  std::size_t send_depth() const noexcept { return core_->sends.depth; }
+  std::size_t receive_depth() const noexcept { return core_->receives.depth; }
+
+  /// What drives this channel: its own, or its poller's.
+  Reactor& reactor() const noexcept { return core_->reactor(); }
+
+  // The connection.
+
+  /// Flushes, tells the peer, and gives up the receives that are posted. The peer gets all that was
+  /// sent, and then `Errc::peer_closed`. Throws only if the flush fails; does nothing once ended.
+  void close(Deadline deadline = {}) { core_->close(deadline); }
+
+  /// As of the last completion or probe that was taken.
+  ChannelState state() const noexcept { return core_->state(); }
+  bool is_open() const noexcept { return core_->is_open(); }
+  /// Why it ended, once it has.
+  const std::optional<Error>& error() const noexcept { return core_->error(); }
+
+  /// After a two-step connection: says that the peer has made its handshake too, so that probes
+  /// may start. Otherwise they start with the first request that succeeds.
+  void assume_peer_ready() noexcept { core_->peer_is_ready = true; }
+
+  const std::string& peer() const noexcept { return core_->peer; }
+  std::optional<Rank> rank() const noexcept { return core_->rank; }
+  /// Changes what errors call the peer.
+  void set_peer(std::string name, std::optional<Rank> rank = {}) {
+    core_->peer = std::move(name);
+    core_->rank = rank;
+  }
+  std::uint64_t token() const noexcept { return core_->token; }
+  void set_token(std::uint64_t token) noexcept { core_->token = token; }
+
+  ChannelCounters counters() const noexcept { return core_->counters(); }
+  const ProtectionDomain& pd() const noexcept { return queue_pair().pd(); }
+  /// For its capacity, path and attributes. Post only through the channel.
+  const RcQueuePair& queue_pair() const noexcept { return core_->queue_pair(); }
+  ibv_qp* native() const noexcept { return queue_pair().native(); }
+
+ private:
+  friend class PreparedChannel;
+  friend class Scope;
+
+  explicit Channel(detail::CoreRef core) noexcept;
+
+  template <Operation Op>
+  [[gnu::always_inline]] void run(Slices local, RemoteBytes remote, SendOptions options,
+                                  Deadline deadline) {
+    options.signal = true;
+    core_->await(Op, core_->post<Op>(local, remote, options, deadline), deadline);
+  }
+
+  template <Operation Op>
+  [[gnu::always_inline]] Pending<> post(Slices local, RemoteBytes remote, SendOptions options,
+                                        Deadline deadline) {
+    options.signal |= core_->has_poller;  // Its end must raise an event.
+    return {*core_, Op, core_->post<Op>(local, remote, options, deadline), true};
+  }
+
+  Pending<std::uint64_t> post_atomic(ibv_wr_opcode opcode, RemoteSpan<std::uint64_t> target,
+                                     std::uint64_t compare_add, std::uint64_t swap,
+                                     ReadOptions options, Deadline deadline) {
+    options.signal |= core_->has_poller;
+    auto& result = core_->post_atomic(opcode, target, compare_add, swap, options, deadline);
+    return {*core_, Operation::atomic, core_->sends.posted, true, result};
+  }
+
+  template <class Body, class Finish>
+  auto run_scope(Body& body, Deadline deadline, Finish finish) {
+    Scope scope(*this, deadline);
+    if constexpr (std::is_void_v<std::invoke_result_t<Body&, Scope&>>) {
+      body(scope);
+      finish(scope);
+    } else {
+      auto result = body(scope);
+      finish(scope);
+      return result;
+    }
+  }
+
+  detail::CoreRef core_;
+};
+
+}  // namespace verbena

@@ -1,0 +1,249 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <sys/types.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+
+#include <verbena/channel/endpoint.hpp>
+#include <verbena/channel/options.hpp>
+#include <verbena/channel/reactor.hpp>
+#include <verbena/channel/work_queue.hpp>
+#include <verbena/deadline.hpp>
+#include <verbena/verbs/protection_domain.hpp>
+
+namespace verbena {
+
+class Channel;
+class ChannelBatch;
+class Poller;
+
+namespace detail {
+
+/// What `Channel`, `Scope` and `Pending` are views of. The common post is inline here; all else is
+/// in src/channel/: core_post.cpp, core_wait.cpp and core_life.cpp.
+class ChannelCore {
+ public:
+  using AtomicSlot = ResultSlot<std::uint64_t>;
+
+  ChannelCore(const ProtectionDomain& pd, const ChannelOptions& options);
+  ChannelCore(const ChannelCore&) = delete;
+  ChannelCore& operator=(const ChannelCore&) = delete;
+  ~ChannelCore();
+
+  // Posting. Each call waits for room until the deadline.
+
+  /// A send, write or read.
+  template <Operation Op>
+  [[gnu::always_inline]] inline Sequence post(Slices local, RemoteBytes remote, SendOptions options,
+                                              Deadline deadline);
+  [[gnu::always_inline]] inline Sequence post_receive(MutableSlices into, Deadline deadline);
+  Sequence post_receives(std::span<const Slice<std::byte>> buffers, Deadline deadline);
+  /// Its sequence is `sends.posted`.
+  AtomicSlot& post_atomic(ibv_wr_opcode opcode, RemoteSpan<std::uint64_t> target,
+                          std::uint64_t compare_add, std::uint64_t swap, ReadOptions options,
+                          Deadline deadline);
+  Sequence post_many(std::span<const WriteItem> items, Deadline deadline);
+  Sequence post_many(std::span<const ReadItem> items, Deadline deadline);
+
+  ResultSlot<Arrival>& arrival(Sequence receive) const noexcept {
+    return arrivals_[receive & arrival_mask_];
+  }
+  /// Whether a later receive's result has taken this one's place.
+  bool is_overwritten(Sequence receive) const noexcept {
+    return receives.completed - receive > arrival_mask_;
+  }
+
+  // Waiting, for the request `sequence` of the queue that `operation` goes on.
+
+  WorkQueue& queue_of(Operation operation) noexcept {
+    return operation == Operation::receive ? receives : sends;
+  }
+  /// Throws unless it succeeds. A missed deadline ends the channel.
+  void await(Operation operation, Sequence sequence, Deadline deadline) {
+    WorkQueue& queue = queue_of(operation);
+    if (sequence > queue.completed) finish(operation, sequence, deadline);
+    queue.awaited = std::max(queue.awaited, sequence);
+  }
+  void finish(Operation operation, Sequence sequence, Deadline deadline);
+  /// These return whether it has succeeded, throw if it has failed, and cancel nothing.
+  bool test(Operation operation, Sequence sequence);
+  bool watch(Operation operation, Sequence sequence, Deadline deadline);
+  /// Ends the channel unless the requests up to these turn out to have finished.
+  void cancel(Sequence send, Sequence receive) noexcept;
+
+  // Life.
+
+  ChannelEndpoint endpoint() const;
+  const QueuePairBase& prepared() const noexcept { return prepared_; }
+  void handshake(const ChannelEndpoint& remote);
+  /// `keeper` is what connected the queue pair, and is destroyed just before it.
+  void assume_connected(const ChannelEndpoint& remote, std::shared_ptr<void> keeper);
+  void close(Deadline deadline);
+  /// Ends the channel and frees all but the results, which handles may still ask for.
+  void abandon() noexcept;
+
+  bool is_open() const noexcept { return state_ == ChannelState::open; }
+  ChannelState state() const noexcept { return state_; }
+  const std::optional<Error>& error() const noexcept { return error_; }
+  ChannelCounters counters() const noexcept;
+  Reactor& reactor() const noexcept { return *reactor_; }
+  const RcQueuePair& queue_pair() const noexcept { return qp_; }
+  /// An error that names this channel's peer.
+  Error make_error(std::error_code code, Operation operation, std::string cause,
+                   std::string remedy = {}) const;
+
+  WorkQueue sends;
+  WorkQueue receives;
+  /// Of handles. Not atomic: a channel and its handles belong to one thread at a time.
+  std::uint32_t references = 0;
+  bool has_poller = false;
+  bool peer_is_ready = false;
+  /// That of the innermost scope, which bounds every wait.
+  Deadline scope_deadline;
+  /// Null until the user has the channel.
+  Channel* owner = nullptr;
+  std::uint64_t token = 0;
+  std::string peer;
+  std::optional<Rank> rank;
+
+ private:
+  friend class verbena::ChannelBatch;
+  friend class verbena::Poller;
+  friend class verbena::Reactor;
+
+  struct Leases;
+
+  /// One slice of ordinary memory of this domain, neither empty nor longer than a message.
+  bool is_simple(const Slices& local) const noexcept {
+    const RawSlice& slice = local.front();
+    return local.size() == 1 && slice.region->domain == domain_ && slice.region->cpu_readable &&
+           !slice.region->pooled && slice.bytes - 1 < max_message_bytes_;
+  }
+  /// Fills in all but the id, the memory and the signal.
+  [[gnu::always_inline]] inline void describe(ibv_send_wr& request, Operation operation,
+                                              RemoteBytes remote, const SendOptions& options,
+                                              bool may_inline) const noexcept;
+  /// Gives `request` its place in the queue, and a signal if it wants one or one is due.
+  [[gnu::always_inline]] inline Sequence number(ibv_send_wr& request, Operation operation,
+                                                bool signal) noexcept;
+  [[gnu::always_inline]] inline void ring(ibv_send_wr& chain);
+  [[gnu::always_inline]] inline void ring(ibv_recv_wr& chain);
+  [[gnu::always_inline]] static inline void count(ChannelCounters& counters, Operation operation,
+                                                  std::size_t bytes) noexcept;
+
+  Sequence post_any(Operation operation, Slices local, RemoteBytes remote, SendOptions options,
+                    Deadline deadline);
+  Sequence post_any_receive(MutableSlices into, Deadline deadline);
+  void check(Operation operation, const Slices& local, RemoteBytes remote) const;
+  void check_atomic(RemoteSpan<std::uint64_t> target) const;
+  void make_room(Operation operation, std::uint32_t count, Deadline deadline);
+  void hold(Operation operation, const RawSlice& slice, Sequence sequence);
+  void release_leases() noexcept;
+  [[noreturn]] void refuse_post(std::uint64_t rejected_id, int error);
+  bool try_post_probe() noexcept;
+  void ask_for_completion(Operation operation, Sequence sequence);
+  bool has_unsignalled(Sequence sequence) const noexcept {
+    return sequence + signal_interval_ > signal_due_;
+  }
+
+  /// Called by the reactor.
+  inline void complete(const ibv_wc& completion) noexcept;
+  void complete_unusual(const ibv_wc& completion) noexcept;
+  inline void record_arrival(const ibv_wc& completion) noexcept;
+  void attend(RequestId completed) noexcept;
+  void check_on_peer();
+
+  void open(const ChannelEndpoint& remote);
+  void say_farewell(Deadline deadline);
+  /// How many messages the peer sent in all, once it has closed.
+  std::optional<Sequence> farewell() const noexcept;
+  bool notice_farewell();
+  void end_after_failure();
+  void end(ChannelState state, Error why);
+  void drain();
+  [[noreturn]] void throw_ended(Operation operation, bool was_posted) const;
+
+  // What a post or a completion touches.
+  ibv_qp* native_ = nullptr;
+  const ibv_pd* domain_ = nullptr;
+  std::uint64_t id_base_ = 0;
+  std::size_t max_message_bytes_ = 0;
+  std::size_t max_inline_bytes_ = 0;
+  Sequence signal_due_ = 0;
+  Sequence signal_interval_ = 1;
+  std::unique_ptr<ResultSlot<Arrival>[]> arrivals_;
+  Sequence arrival_mask_ = 0;
+  /// A completion must be reported to the poller, or may release leases.
+  bool needs_attention_ = false;
+  ChannelState state_ = ChannelState::open;
+  ibv_sge sge_{};
+  ibv_recv_wr receive_request_{};
+  ibv_send_wr request_{};
+  ChannelCounters counters_;
+  /// Writes with an immediate, which consume a receive as sends do.
+  std::uint64_t notifying_writes_ = 0;
+  /// Requests that shared the doorbell of another.
+  std::uint64_t chained_ = 0;
+
+  std::shared_ptr<Reactor> reactor_;
+  Reactor::Seat seat_;
+  ChannelCore* previous_ready_ = nullptr;
+  ChannelCore* next_ready_ = nullptr;
+  bool is_ready_ = false;
+  bool end_was_reported_ = false;
+
+  std::uint32_t max_slices_ = 0;
+  Probe probe_;
+  Sequence idle_probe_ = 0;
+  Sequence activity_ = 0;
+  std::optional<ibv_wc> first_failure_;
+  std::optional<Error> error_;
+  std::unique_ptr<Leases> leases_;
+  Buffer<AtomicSlot> atomics_;
+  std::uint64_t atomic_turn_ = 0;
+  Buffer<std::uint64_t> farewells_;
+  RemoteSpan<std::uint64_t> peer_farewell_;
+  pid_t process_;
+  PreparedQueuePair<QpType::rc> prepared_;
+  RcQueuePair qp_;
+  std::shared_ptr<void> keeper_;
+};
+
+/// Keeps a core's results alive, so that handles and their channel may die in any order.
+class CoreRef {
+ public:
+  CoreRef() noexcept = default;
+  explicit CoreRef(ChannelCore& core) noexcept : core_(&core) { ++core.references; }
+  CoreRef(CoreRef&& other) noexcept : core_(std::exchange(other.core_, nullptr)) {}
+  CoreRef& operator=(CoreRef&& other) noexcept {
+    CoreRef taken(std::move(other));
+    std::swap(core_, taken.core_);
+    return *this;
+  }
+  ~CoreRef() {
+    if (core_ != nullptr && --core_->references == 0) [[unlikely]] {
+      destroy(core_);
+    }
+  }
+
+  explicit operator bool() const noexcept { return core_ != nullptr; }
+  ChannelCore& operator*() const noexcept { return *core_; }
+  ChannelCore* operator->() const noexcept { return core_; }
+
+ private:
+  static void destroy(ChannelCore* core) noexcept;
+
+  ChannelCore* core_ = nullptr;
+};
+
+}  // namespace detail
+}  // namespace verbena
+
+#include <verbena/channel/core_inline.hpp>
