@@ -100,7 +100,9 @@ class Link {
     header.flags |= Inbox::lap_flag(position);
     slot.header.store(std::bit_cast<std::uint64_t>(header), std::memory_order_release);
     writer.published = position + 1;
+    // Twice, since the reader's own prefetcher may take a line back before it is written.
     prefetch_for_store(&inbox.slot(position + slots_ahead));
+    prefetch_for_store(&inbox.slot(position + slots_ahead / 2));
     return true;
   }
 
@@ -147,8 +149,11 @@ class Link {
   /// For work that cannot wait for the program.
   void demand_service() const noexcept;
 
+  Copier to_staging;
+  Copier to_memory;
+
  private:
-  static constexpr std::uint32_t slots_ahead = 16;
+  static constexpr std::uint32_t slots_ahead = 12;
 
   bool reserve_staging(Fragment& fragment) noexcept;
   [[nodiscard]] Bell* bell() const noexcept;

@@ -22,12 +22,12 @@ class Contiguous {
 
   /// The last byte is stored last.
   [[gnu::always_inline]] void gather(std::uint32_t offset, std::byte* to, std::uint32_t bytes,
-                                     Reader reader) const noexcept {
-    copy_last_byte_last(to, memory_ + offset, bytes, reader);
+                                     Copier& copier) const noexcept {
+    copy_last_byte_last(to, memory_ + offset, bytes, copier);
   }
   [[gnu::always_inline]] void scatter(std::uint32_t offset, const std::byte* from,
                                       std::uint32_t bytes) const noexcept {
-    copy(memory_ + offset, from, bytes, Reader::this_core);
+    copy(memory_ + offset, from, bytes);
   }
 
  private:
@@ -57,9 +57,9 @@ class Scattered {
   }
 
   void gather(std::uint32_t offset, std::byte* to, std::uint32_t bytes,
-              Reader reader) const noexcept {
+              Copier& copier) const noexcept {
     for_each(offset, bytes, [&](Contiguous piece, std::uint32_t done, std::uint32_t size) {
-      piece.gather(0, to + done, size, reader);
+      piece.gather(0, to + done, size, copier);
     });
   }
   void scatter(std::uint32_t offset, const std::byte* from, std::uint32_t bytes) const noexcept {

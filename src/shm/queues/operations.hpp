@@ -52,14 +52,15 @@ constexpr const char* name_of(Operation operation) noexcept {
 template <class Local>
 [[gnu::always_inline]] inline void execute(Operation operation, Operands operands,
                                            const Local& local, std::uint32_t offset,
-                                           std::byte* remote, std::uint32_t bytes) noexcept {
+                                           std::byte* remote, std::uint32_t bytes,
+                                           Copier& copier) noexcept {
   if (operation == Operation::read) {
     local.scatter(offset, remote, bytes);
   } else if (right_for(operation) == remote_atomic) {
     const std::uint64_t old = apply(operation, operands, remote);
     local.scatter(0, reinterpret_cast<const std::byte*>(&old), sizeof old);
   } else {
-    local.gather(offset, remote, bytes, Reader::another_core);
+    local.gather(offset, remote, bytes, copier);
   }
 }
 

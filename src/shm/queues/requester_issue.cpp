@@ -180,7 +180,8 @@ Requester::Step Requester::transfer_directly(Request& request, const Work& work,
     if (!is_oldest()) return {Step::blocked};
     const std::uint32_t bytes = std::min(request.length - sent_, direct_chunk_bytes);
     const Access access = link_->access(place, bytes, [&](std::byte* remote) {
-      execute(operation, operands != nullptr ? *operands : Operands{}, local, sent_, remote, bytes);
+      execute(operation, operands != nullptr ? *operands : Operands{}, local, sent_, remote, bytes,
+              link_->to_memory);
     });
     if (access == Access::evicted) {
       queue_pair_.owner().explain("the peer took its memory back in the middle of a {}",
@@ -231,7 +232,7 @@ Requester::Step Requester::transfer_by_inbox(Request& request, const Work& work,
       // A read's fragment is room for the answer.
       const std::uint32_t bytes = std::min(request.length - sent_, Inbox::fragment_bytes);
       if (!push(bytes, [&](std::byte* to) {
-            if (operation != Operation::read) local.gather(sent_, to, bytes, Reader::this_core);
+            if (operation != Operation::read) local.gather(sent_, to, bytes, link_->to_staging);
           })) {
         return {Step::blocked};
       }
@@ -283,7 +284,7 @@ Requester::Step Requester::send_datagram(const Work& work, const Scattered& loca
   link.reuse_up_to(link.consumed());
   const bool pushed = link.push(envelope, 0, sizeof prefix + length, [&](std::byte* staged) {
     std::memcpy(staged, &prefix, sizeof prefix);
-    local.gather(0, staged + sizeof prefix, length, Reader::this_core);
+    local.gather(0, staged + sizeof prefix, length, link.to_staging);
   });
   writer.turn.store(0, std::memory_order_release);
 

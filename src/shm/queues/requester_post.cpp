@@ -24,8 +24,9 @@ namespace verbena::shm {
 
   const std::uint32_t slot = link_->published();
   const Envelope envelope = envelope_of(request, Operation::send, sge.length);
-  if (!link_->push(envelope, 0, sge.length,
-                   [&](std::byte* to) { copy(to, source, sge.length, Reader::this_core); })) {
+  if (!link_->push(envelope, 0, sge.length, [&](std::byte* to) __attribute__((always_inline)) {
+        link_->to_staging(to, source, sge.length);
+      })) {
     return false;
   }
   news_ |= news_of(envelope.header, true);
@@ -66,7 +67,7 @@ template <Operation operation>
   const Operands operands{request.wr.atomic.compare_add, request.wr.atomic.swap};
   // After an eviction the general way finds the flag still set, and fails the request.
   if (link_->access(place, sge.length, [&](std::byte* remote) {
-        execute(operation, operands, Contiguous(local), 0, remote, sge.length);
+        execute(operation, operands, Contiguous(local), 0, remote, sge.length, link_->to_memory);
       }) != Access::done) {
     return false;
   }

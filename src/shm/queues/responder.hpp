@@ -156,6 +156,7 @@ class Responder {
   std::uint32_t floor_this_lap_ = ~0U;
   ReceiveQueue receives_;
   Target own_target_;
+  Copier to_staging_;
   std::shared_ptr<Peer> requester_;
   std::optional<Taken> taken_;
 };

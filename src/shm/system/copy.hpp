@@ -7,16 +7,6 @@
 
 namespace verbena::shm {
 
-/// Who reads the destination next, which decides the fastest way to write it.
-enum class Reader : std::uint8_t { this_core, another_core };
-
-/// Copies with stores that do not fetch the destination's old contents from the core that last
-/// read them. The stores are complete on return.
-void copy_streaming(std::byte* to, const std::byte* from, std::size_t bytes) noexcept;
-
-/// Below this, waiting for streaming stores to complete costs more than they save.
-inline constexpr std::size_t streaming_threshold = 4096;
-
 namespace detail {
 
 template <class Word>
@@ -48,26 +38,48 @@ template <class Word>
 }
 
 /// The ranges may overlap, as they do when a queue pair is connected to one in its own process.
-[[gnu::always_inline]] inline void copy(std::byte* to, const std::byte* from, std::size_t bytes,
-                                        Reader reader) noexcept {
-  if (bytes <= 16) {
-    copy_small(to, from, bytes);
-  } else if (reader == Reader::another_core && bytes >= streaming_threshold) {
-    copy_streaming(to, from, bytes);
-  } else {
-    std::memmove(to, from, bytes);
-  }
+[[gnu::always_inline]] inline void copy(std::byte* to, const std::byte* from,
+                                        std::size_t bytes) noexcept {
+  if (bytes <= 16) return copy_small(to, from, bytes);
+  std::memmove(to, from, bytes);
 }
 
 /// Copies so that whoever sees the last byte sees all the others. Programs poll on the last byte
 /// of an RDMA write, and `memcpy` may store it first.
+template <class Copy>
 [[gnu::always_inline]] inline void copy_last_byte_last(std::byte* to, const std::byte* from,
-                                                       std::size_t bytes, Reader reader) noexcept {
+                                                       std::size_t bytes,
+                                                       Copy&& copy_body) noexcept {
   if (bytes <= 16) return copy_small(to, from, bytes);
   const std::size_t body = bytes - 8;
-  copy(to, from, body, reader);
+  copy_body(to, from, body);
   copy_small(to + body, from + body, 8);
 }
+
+/// Copies into memory that another core reads, in whichever of two ways is faster just now.
+///
+/// Ordinary stores win while the two cores share a cache. Otherwise each must first fetch its line
+/// from the reader, and streaming stores, which do not, can be three times as fast. Threads move
+/// between cores, so now and then it times one half of a copy each way.
+class Copier {
+ public:
+  [[gnu::always_inline]] void operator()(std::byte* to, const std::byte* from,
+                                         std::size_t bytes) noexcept {
+    if (bytes < least_streamed) return copy(to, from, bytes);
+    copy_large(to, from, bytes);
+  }
+
+ private:
+  /// Below this, waiting for streaming stores to complete costs more than they save.
+  static constexpr std::size_t least_streamed = 4000;
+
+  void copy_large(std::byte* to, const std::byte* from, std::size_t bytes) noexcept;
+  void hold_trial(std::byte* to, const std::byte* from, std::size_t bytes) noexcept;
+
+  std::size_t bytes_until_trial_ = 0;
+  int votes_for_streaming_ = 0;
+  bool streaming_goes_first_ = false;
+};
 
 /// Starts to take a cache line from the core that last read it, ahead of a store to it.
 inline void prefetch_for_store(const void* line) noexcept {
