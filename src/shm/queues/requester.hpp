@@ -82,8 +82,12 @@ class Requester {
   void follow_post() noexcept;
   bool shortcut_send(const ibv_send_wr& request, ibv_sge sge) noexcept;
   template <Operation operation>
-  bool shortcut_direct(const ibv_send_wr& request, ibv_sge sge) noexcept;
-  std::byte* local_memory(const ibv_send_wr& request, ibv_sge sge, unsigned rights) const noexcept;
+  bool shortcut_one_sided(const ibv_send_wr& request, ibv_sge sge) noexcept;
+  template <Operation operation>
+  bool push_whole(const ibv_send_wr& request, Contiguous local, std::uint32_t length,
+                  bool placed) noexcept;
+  [[nodiscard]] std::optional<Contiguous> local_memory(const ibv_send_wr& request, ibv_sge sge,
+                                                       unsigned rights) const noexcept;
   int enqueue(const ibv_send_wr& request, bool any_bind) noexcept;
   void vet_state(std::uint32_t requests) const;
 

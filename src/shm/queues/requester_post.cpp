@@ -4,75 +4,95 @@
 
 namespace verbena::shm {
 
-[[gnu::always_inline]] inline std::byte* Requester::local_memory(const ibv_send_wr& request,
-                                                                 ibv_sge sge,
-                                                                 unsigned rights) const noexcept {
+[[gnu::always_inline]] inline std::optional<Contiguous> Requester::local_memory(
+    const ibv_send_wr& request, ibv_sge sge, unsigned rights) const noexcept {
   if ((request.send_flags & IBV_SEND_INLINE) != 0) {
-    const bool allowed = rights == local_read && sge.length <= queue_.max_inline();
-    return allowed ? reinterpret_cast<std::byte*>(sge.addr) : nullptr;
+    if (rights != local_read || sge.length > queue_.max_inline()) return std::nullopt;
+    return Contiguous(reinterpret_cast<std::byte*>(sge.addr));
   }
+  if (sge.length == 0) return Contiguous(nullptr);
   const Permit permit =
       check(queue_pair_.directory, {sge.lkey, sge.addr, sge.length, rights}, queue_pair_.claimant);
-  return permit ? permit.memory() : nullptr;
+  if (!permit) return std::nullopt;
+  return Contiguous(permit.memory());
+}
+
+/// Puts a send or write in one slot, with its bytes unless they have been `placed`.
+template <Operation operation>
+[[gnu::always_inline]] inline bool Requester::push_whole(const ibv_send_wr& request,
+                                                         Contiguous local, std::uint32_t length,
+                                                         bool placed) noexcept {
+  const std::uint32_t slot = link_->published();
+  const Envelope envelope = envelope_of(request, operation, length);
+  const std::uint32_t bytes = placed ? 0 : length;
+  const auto fill = [&](std::byte* to) __attribute__((always_inline)) {
+    link_->to_staging(to, local.data(), bytes);
+  };
+  if (!link_->push(envelope, length - bytes, bytes, fill)) return false;
+
+  const bool takes_receive = operation == Operation::send || request.opcode != IBV_WR_RDMA_WRITE;
+  const Request pushed{.id = request.wr_id,
+                       .length = length,
+                       .first_slot = slot,
+                       .end_slot = slot + 1,
+                       .receive = receives_taken_,
+                       .opcode = static_cast<std::uint8_t>(completion_for(operation)),
+                       .signaled = queue_.signals(request),
+                       .takes_receive = takes_receive,
+                       .predictable = operation == Operation::send || placed};
+  if (takes_receive) ++receives_taken_;
+  news_ |= news_of(envelope.header, pushed.predictable);
+  if (idle() && (!reliable_ || is_sure_to_land(pushed))) {
+    finish_at_once(pushed);
+  } else {
+    queue_.append_issued(pushed);
+  }
+  return true;
 }
 
 [[gnu::always_inline]] inline bool Requester::shortcut_send(const ibv_send_wr& request,
                                                             ibv_sge sge) noexcept {
   if (sge.length > std::min(eager_bytes, longest_)) return false;
-  std::byte* source = local_memory(request, sge, local_read);
-  if (source == nullptr) return false;
-
-  const std::uint32_t slot = link_->published();
-  const Envelope envelope = envelope_of(request, Operation::send, sge.length);
-  if (!link_->push(envelope, 0, sge.length, [&](std::byte* to) __attribute__((always_inline)) {
-        link_->to_staging(to, source, sge.length);
-      })) {
-    return false;
-  }
-  news_ |= news_of(envelope.header, true);
-  const Request sent{.id = request.wr_id,
-                     .length = sge.length,
-                     .first_slot = slot,
-                     .end_slot = slot + 1,
-                     .receive = receives_taken_++,
-                     .opcode = IBV_WC_SEND,
-                     .signaled = queue_.signals(request),
-                     .takes_receive = true,
-                     .predictable = true};
-  if (idle() && (!reliable_ || is_sure_to_land(sent))) {
-    finish_at_once(sent);
-  } else {
-    queue_.append_issued(sent);
-  }
-  return true;
+  const auto local = local_memory(request, sge, local_read);
+  return local && push_whole<Operation::send>(request, *local, sge.length, false);
 }
 
 template <Operation operation>
-[[gnu::always_inline]] inline bool Requester::shortcut_direct(const ibv_send_wr& request,
-                                                              ibv_sge sge) noexcept {
+[[gnu::always_inline]] inline bool Requester::shortcut_one_sided(const ibv_send_wr& request,
+                                                                 ibv_sge sge) noexcept {
   constexpr unsigned right = right_for(operation);
   constexpr bool writes = operation == Operation::write;
-  if (!idle() || (!writes && !reliable_) || sge.length > direct_chunk_bytes ||
-      !may_go_directly(right, sge.length)) {
+  const std::uint32_t length = sge.length;
+  const auto local = local_memory(request, sge, writes ? local_read : local_write);
+  if (!local || (!writes && !reliable_) || length > direct_chunk_bytes ||
+      !may_go_directly(right, length)) {
     return false;
   }
-  const Envelope envelope = envelope_of(request, operation, sge.length);
-  if (right == remote_atomic && (sge.length != 8 || envelope.address % 8 != 0)) return false;
-  std::byte* local = local_memory(request, sge, writes ? local_read : local_write);
-  const Link::Place place = link_->locate({envelope.rkey, envelope.address, sge.length, right});
-  if (local == nullptr || !place || (right == remote_atomic && place.heap_offset % 8 != 0)) {
+  const Envelope envelope = envelope_of(request, operation, length);
+  if (right == remote_atomic && (length != 8 || envelope.address % 8 != 0)) return false;
+  const bool notifies = writes && request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+
+  if (length != 0) {
+    const Link::Place place = link_->locate({envelope.rkey, envelope.address, length, right});
+    if (!place) {
+      return writes && length <= eager_bytes &&
+             push_whole<Operation::write>(request, *local, length, false);
+    }
+    if (!idle() || (right == remote_atomic && place.heap_offset % 8 != 0)) return false;
+    const Operands operands{request.wr.atomic.compare_add, request.wr.atomic.swap};
+    const auto touch = [&](std::byte* remote) __attribute__((always_inline)) {
+      execute(operation, operands, *local, 0, remote, length, link_->to_memory);
+    };
+    // After an eviction the general way finds the flag still set, and fails the request.
+    if (link_->access(place, length, touch) != Access::done) return false;
+  } else if (!notifies && !(idle() && link_->open())) {
     return false;
   }
 
-  const Operands operands{request.wr.atomic.compare_add, request.wr.atomic.swap};
-  // After an eviction the general way finds the flag still set, and fails the request.
-  if (link_->access(place, sge.length, [&](std::byte* remote) {
-        execute(operation, operands, Contiguous(local), 0, remote, sge.length, link_->to_memory);
-      }) != Access::done) {
-    return false;
-  }
+  // If the ring is full, the general way writes the same bytes again.
+  if (notifies) return push_whole<Operation::write>(request, *local, length, true);
   finish_at_once({.id = request.wr_id,
-                  .length = sge.length,
+                  .length = length,
                   .opcode = static_cast<std::uint8_t>(completion_for(operation)),
                   .signaled = queue_.signals(request)});
   return true;
@@ -80,23 +100,29 @@ template <Operation operation>
 
 [[gnu::always_inline]] inline bool Requester::admits_shortcut(
     const ibv_send_wr& request) const noexcept {
-  return shortcuts_open_ && request.num_sge == 1 && queue_.issued == queue_.posted &&
-         queue_.room() != 0 && ((request.send_flags & IBV_SEND_FENCE) == 0 || idle());
+  return shortcuts_open_ && queue_.issued == queue_.posted && queue_.room() != 0 &&
+         ((request.send_flags & IBV_SEND_FENCE) == 0 || idle());
 }
 
 [[gnu::always_inline]] inline bool Requester::take_shortcut(const ibv_send_wr& request) noexcept {
-  if (!admits_shortcut(request)) return false;
-  const ibv_sge sge = load_by_field(*request.sg_list);
-  if (request.opcode == IBV_WR_SEND || request.opcode == IBV_WR_SEND_WITH_IMM) [[likely]] {
-    return shortcut_send(request, sge);
+  if (static_cast<unsigned>(request.num_sge) > 1 || !admits_shortcut(request)) return false;
+  const ibv_sge sge = request.num_sge == 1 ? load_by_field(*request.sg_list) : ibv_sge{};
+  switch (request.opcode) {
+    case IBV_WR_SEND:
+    case IBV_WR_SEND_WITH_IMM:
+      return shortcut_send(request, sge);
+    case IBV_WR_RDMA_WRITE:
+    case IBV_WR_RDMA_WRITE_WITH_IMM:
+      return shortcut_one_sided<Operation::write>(request, sge);
+    case IBV_WR_RDMA_READ:
+      return shortcut_one_sided<Operation::read>(request, sge);
+    case IBV_WR_ATOMIC_FETCH_AND_ADD:
+      return shortcut_one_sided<Operation::fetch_add>(request, sge);
+    case IBV_WR_ATOMIC_CMP_AND_SWP:
+      return shortcut_one_sided<Operation::compare_swap>(request, sge);
+    default:
+      return false;
   }
-  if (request.opcode == IBV_WR_RDMA_WRITE) return shortcut_direct<Operation::write>(request, sge);
-  if (request.opcode == IBV_WR_RDMA_READ) return shortcut_direct<Operation::read>(request, sge);
-  if (request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
-    return shortcut_direct<Operation::fetch_add>(request, sge);
-  }
-  return request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP &&
-         shortcut_direct<Operation::compare_swap>(request, sge);
 }
 
 void Requester::vet_state(std::uint32_t requests) const {
@@ -160,7 +186,8 @@ void Requester::vet_chain(const ibv_send_wr* request) const {
 
 // The same shortcut as in `post`, compiled for the case where a few instructions show.
 [[gnu::always_inline]] inline bool Requester::post_small_send(const ibv_send_wr& request) noexcept {
-  if (request.next != nullptr || request.opcode != IBV_WR_SEND || !admits_shortcut(request)) {
+  if (request.next != nullptr || request.opcode != IBV_WR_SEND || request.num_sge != 1 ||
+      !admits_shortcut(request)) {
     return false;
   }
   const ibv_sge sge = load_by_field(*request.sg_list);
