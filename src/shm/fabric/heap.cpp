@@ -39,7 +39,7 @@ HeapView::~HeapView() {
   }
 }
 
-std::byte* HeapView::map(unsigned order) noexcept {
+[[gnu::noinline]] std::byte* HeapView::map(unsigned order) noexcept {
   const Extent extent{1ULL << order, 1ULL << order};
   std::byte* mine = map_pages(nullptr, extent, MAP_SHARED, fd());
   if (mine == nullptr) return nullptr;

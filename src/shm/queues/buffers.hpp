@@ -20,8 +20,6 @@ class Contiguous {
  public:
   explicit Contiguous(std::byte* memory) noexcept : memory_(memory) {}
 
-  [[nodiscard]] const std::byte* data() const noexcept { return memory_; }
-
   /// The last byte is stored last.
   [[gnu::always_inline]] void gather(std::uint32_t offset, std::byte* to, std::uint32_t bytes,
                                      Copier& copier) const noexcept {

@@ -77,7 +77,7 @@ ibv_wc& CompletionQueue::hold(Retirement retirement) noexcept {
   return added.completion;
 }
 
-void CompletionQueue::overflow() noexcept {
+[[gnu::noinline]] void CompletionQueue::overflow() noexcept {
   if (std::exchange(overrun_, true)) return;
   owner().explain("a CQ of {} entries overran; its queue pairs fail", capacity_);
   owner().events.raise({.element = {.cq = native()}, .event_type = IBV_EVENT_CQ_ERR});
@@ -175,7 +175,7 @@ bool CompletionQueue::armed() const noexcept {
   return maybe_armed_ && (bell_.state & (Bell::armed_for_any | Bell::armed_for_solicited)) != 0;
 }
 
-void CompletionQueue::notify(bool urgent) noexcept {
+[[gnu::noinline]] void CompletionQueue::notify(bool urgent) noexcept {
   fire(bell_, urgent, node().service.doorbell());
   maybe_armed_ = armed();
 }

@@ -16,7 +16,7 @@ constexpr std::uint32_t most_heat_needed = 1U << 16;
 
 }  // namespace
 
-int QueuePair::post_send(ibv_send_wr* request, ibv_send_wr** refused) noexcept {
+[[gnu::flatten]] int QueuePair::post_send(ibv_send_wr* request, ibv_send_wr** refused) noexcept {
   const GroupLock::Guard guard(group_);
   if (request != nullptr && requester_->post_small_send(*request)) [[likely]] {
     return 0;
@@ -71,7 +71,7 @@ void QueuePair::progress() noexcept {
   responder_->advance(true);
 }
 
-void QueuePair::progress_sends() noexcept {
+[[gnu::noinline]] void QueuePair::progress_sends() noexcept {
   if (requester_->idle()) return;
   requester_->advance();
   if (!requester_->idle() && !hot()) {

@@ -54,7 +54,7 @@ void Requester::set_mood(Inbox::Mood mood) noexcept {
   if (attached()) link_->inbox().notices.mood = mood;
 }
 
-void Requester::advance(bool eagerly) noexcept {
+[[gnu::noinline]] void Requester::advance(bool eagerly) noexcept {
   const ibv_qp_state state = queue_pair_.current_state();
   if (state == IBV_QPS_ERR || state == IBV_QPS_SQE) return flush();
   if (!eagerly && queue_.posted - queue_.settled >= long_backlog) {

@@ -84,10 +84,10 @@ class Requester {
   template <Operation operation>
   bool shortcut_one_sided(const ibv_send_wr& request, ibv_sge sge) noexcept;
   template <Operation operation>
-  bool push_whole(const ibv_send_wr& request, Contiguous local, std::uint32_t length,
+  bool push_whole(const ibv_send_wr& request, const std::byte* local, std::uint32_t length,
                   bool placed) noexcept;
-  [[nodiscard]] std::optional<Contiguous> local_memory(const ibv_send_wr& request, ibv_sge sge,
-                                                       unsigned rights) const noexcept;
+  [[nodiscard]] std::byte* local_memory(const ibv_send_wr& request, ibv_sge sge,
+                                        unsigned rights) const noexcept;
   int enqueue(const ibv_send_wr& request, bool any_bind) noexcept;
   void vet_state(std::uint32_t requests) const;
 

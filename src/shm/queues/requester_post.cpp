@@ -1,33 +1,33 @@
 // Posting, and the shortcuts by which common requests run without ever being queued.
+//
+// The shortcuts are flattened, so that their structs dissolve into registers. What they call only
+// now and then is marked `noinline`.
 
 #include "shm/queues/requester_inline.hpp"
 
 namespace verbena::shm {
 
-[[gnu::always_inline]] inline std::optional<Contiguous> Requester::local_memory(
-    const ibv_send_wr& request, ibv_sge sge, unsigned rights) const noexcept {
-  if ((request.send_flags & IBV_SEND_INLINE) != 0) {
-    if (rights != local_read || sge.length > queue_.max_inline()) return std::nullopt;
-    return Contiguous(reinterpret_cast<std::byte*>(sge.addr));
-  }
-  if (sge.length == 0) return Contiguous(nullptr);
+/// Null if the request may not use it.
+inline std::byte* Requester::local_memory(const ibv_send_wr& request, ibv_sge sge,
+                                          unsigned rights) const noexcept {
+  static std::byte nothing;
+  const bool is_inline = (request.send_flags & IBV_SEND_INLINE) != 0;
+  if (is_inline && (rights != local_read || sge.length > queue_.max_inline())) return nullptr;
+  if (sge.length == 0) return &nothing;
+  if (is_inline) return reinterpret_cast<std::byte*>(sge.addr);
   const Permit permit =
       check(queue_pair_.directory, {sge.lkey, sge.addr, sge.length, rights}, queue_pair_.claimant);
-  if (!permit) return std::nullopt;
-  return Contiguous(permit.memory());
+  return permit ? permit.memory() : nullptr;
 }
 
 /// Puts a send or write in one slot, with its bytes unless they have been `placed`.
 template <Operation operation>
-[[gnu::always_inline]] inline bool Requester::push_whole(const ibv_send_wr& request,
-                                                         Contiguous local, std::uint32_t length,
-                                                         bool placed) noexcept {
+inline bool Requester::push_whole(const ibv_send_wr& request, const std::byte* local,
+                                  std::uint32_t length, bool placed) noexcept {
   const std::uint32_t slot = link_->published();
   const Envelope envelope = envelope_of(request, operation, length);
   const std::uint32_t bytes = placed ? 0 : length;
-  const auto fill = [&](std::byte* to) __attribute__((always_inline)) {
-    link_->to_staging(to, local.data(), bytes);
-  };
+  const auto fill = [&](std::byte* to) { link_->to_staging(to, local, bytes); };
   if (!link_->push(envelope, length - bytes, bytes, fill)) return false;
 
   const bool takes_receive = operation == Operation::send || request.opcode != IBV_WR_RDMA_WRITE;
@@ -50,21 +50,20 @@ template <Operation operation>
   return true;
 }
 
-[[gnu::always_inline]] inline bool Requester::shortcut_send(const ibv_send_wr& request,
-                                                            ibv_sge sge) noexcept {
+inline bool Requester::shortcut_send(const ibv_send_wr& request, ibv_sge sge) noexcept {
   if (sge.length > std::min(eager_bytes, longest_)) return false;
-  const auto local = local_memory(request, sge, local_read);
-  return local && push_whole<Operation::send>(request, *local, sge.length, false);
+  std::byte* local = local_memory(request, sge, local_read);
+  return local != nullptr && push_whole<Operation::send>(request, local, sge.length, false);
 }
 
 template <Operation operation>
-[[gnu::always_inline]] inline bool Requester::shortcut_one_sided(const ibv_send_wr& request,
-                                                                 ibv_sge sge) noexcept {
+[[gnu::flatten, gnu::noinline]] bool Requester::shortcut_one_sided(const ibv_send_wr& request,
+                                                                   ibv_sge sge) noexcept {
   constexpr unsigned right = right_for(operation);
   constexpr bool writes = operation == Operation::write;
   const std::uint32_t length = sge.length;
-  const auto local = local_memory(request, sge, writes ? local_read : local_write);
-  if (!local || (!writes && !reliable_) || length > direct_chunk_bytes ||
+  std::byte* local = local_memory(request, sge, writes ? local_read : local_write);
+  if (local == nullptr || (!writes && !reliable_) || length > direct_chunk_bytes ||
       !may_go_directly(right, length)) {
     return false;
   }
@@ -76,12 +75,12 @@ template <Operation operation>
     const Link::Place place = link_->locate({envelope.rkey, envelope.address, length, right});
     if (!place) {
       return writes && length <= eager_bytes &&
-             push_whole<Operation::write>(request, *local, length, false);
+             push_whole<Operation::write>(request, local, length, false);
     }
     if (!idle() || (right == remote_atomic && place.heap_offset % 8 != 0)) return false;
     const Operands operands{request.wr.atomic.compare_add, request.wr.atomic.swap};
-    const auto touch = [&](std::byte* remote) __attribute__((always_inline)) {
-      execute(operation, operands, *local, 0, remote, length, link_->to_memory);
+    const auto touch = [&](std::byte* remote) {
+      execute(operation, operands, Contiguous(local), 0, remote, length, link_->to_memory);
     };
     // After an eviction the general way finds the flag still set, and fails the request.
     if (link_->access(place, length, touch) != Access::done) return false;
@@ -90,7 +89,7 @@ template <Operation operation>
   }
 
   // If the ring is full, the general way writes the same bytes again.
-  if (notifies) return push_whole<Operation::write>(request, *local, length, true);
+  if (notifies) return push_whole<Operation::write>(request, local, length, true);
   finish_at_once({.id = request.wr_id,
                   .length = length,
                   .opcode = static_cast<std::uint8_t>(completion_for(operation)),
@@ -98,13 +97,12 @@ template <Operation operation>
   return true;
 }
 
-[[gnu::always_inline]] inline bool Requester::admits_shortcut(
-    const ibv_send_wr& request) const noexcept {
+inline bool Requester::admits_shortcut(const ibv_send_wr& request) const noexcept {
   return shortcuts_open_ && queue_.issued == queue_.posted && queue_.room() != 0 &&
          ((request.send_flags & IBV_SEND_FENCE) == 0 || idle());
 }
 
-[[gnu::always_inline]] inline bool Requester::take_shortcut(const ibv_send_wr& request) noexcept {
+inline bool Requester::take_shortcut(const ibv_send_wr& request) noexcept {
   if (static_cast<unsigned>(request.num_sge) > 1 || !admits_shortcut(request)) return false;
   const ibv_sge sge = request.num_sge == 1 ? load_by_field(*request.sg_list) : ibv_sge{};
   switch (request.opcode) {
@@ -157,7 +155,7 @@ void Requester::vet_chain(const ibv_send_wr* request) const {
   });
 }
 
-[[gnu::always_inline]] inline void Requester::follow_post() noexcept {
+inline void Requester::follow_post() noexcept {
   if (news_ != 0 && link_->cold_after_push()) [[unlikely]] {
     advance();
   }
@@ -166,8 +164,8 @@ void Requester::vet_chain(const ibv_send_wr* request) const {
   if (!idle() && !queue_pair_.hot()) queue_pair_.progress_sends();
 }
 
-[[gnu::noinline]] int Requester::post(ibv_send_wr* request, ibv_send_wr** refused,
-                                      bool any_bind) noexcept {
+[[gnu::flatten, gnu::noinline]] int Requester::post(ibv_send_wr* request, ibv_send_wr** refused,
+                                                    bool any_bind) noexcept {
   int error = 0;
   for (; request != nullptr; request = request->next) {
     if (take_shortcut(*request)) [[likely]] {
@@ -185,7 +183,7 @@ void Requester::vet_chain(const ibv_send_wr* request) const {
 }
 
 // The same shortcut as in `post`, compiled for the case where a few instructions show.
-[[gnu::always_inline]] inline bool Requester::post_small_send(const ibv_send_wr& request) noexcept {
+[[gnu::flatten]] inline bool Requester::post_small_send(const ibv_send_wr& request) noexcept {
   if (request.next != nullptr || request.opcode != IBV_WR_SEND || request.num_sge != 1 ||
       !admits_shortcut(request)) {
     return false;

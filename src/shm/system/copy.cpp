@@ -41,7 +41,8 @@ void copy_with(bool streaming, std::byte* to, const std::byte* from, std::size_t
 
 }  // namespace
 
-void Copier::copy_large(std::byte* to, const std::byte* from, std::size_t bytes) noexcept {
+[[gnu::noinline]] void Copier::copy_large(std::byte* to, const std::byte* from,
+                                          std::size_t bytes) noexcept {
   if (bytes >= bytes_until_trial_) return hold_trial(to, from, bytes);
   bytes_until_trial_ -= bytes;
   copy_with(votes_for_streaming_ > 0, to, from, bytes);

@@ -58,7 +58,7 @@ GroupLock::Core& GroupLock::take() noexcept {
   return *core;
 }
 
-std::mutex& GroupLock::enter_slowly() noexcept {
+[[gnu::noinline]] std::mutex& GroupLock::enter_slowly() noexcept {
   Thread& self = current != nullptr ? *current : enrol();
   Core& core = take();
   core.streak = std::exchange(core.last, &self) == &self ? core.streak + 1 : 0;
