@@ -9,6 +9,14 @@ target_compile_options(verbena_command PRIVATE -O0)
 
 add_executable(verbena_cli
   main.cpp
+  run.cpp
 )
 set_target_properties(verbena_cli PROPERTIES OUTPUT_NAME verbena)
 target_link_libraries(verbena_cli PRIVATE verbena_command fmt::fmt nlohmann_json::nlohmann_json)
+
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_source_files_properties(run.cpp PROPERTIES
+  INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/src
+  COMPILE_DEFINITIONS
+    "VERBENA_BIN_TO_LIB=\"${bin_to_lib}\";VERBENA_PRELOAD_FILE=\"$<TARGET_FILE_NAME:verbena_preload>\"")
+add_dependencies(verbena_cli verbena_preload)

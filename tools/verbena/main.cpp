@@ -6,5 +6,7 @@
 int main(int argc, char** argv) {
   using namespace verbena::cli;
   std::vector<Subcommand> subcommands;
+  subcommands.push_back(
+      {"run", "Run an unmodified verbs program with shm0 among its devices", make_run_command()});
   return run_program("verbena", "RDMA for C++20, on any Linux host", subcommands, argc, argv);
 }

@@ -5,4 +5,8 @@
 #include "command.hpp"
 
 /// Each subcommand has a file of its own, a line here and a line in main.cpp.
-namespace verbena::cli {}  // namespace verbena::cli
+namespace verbena::cli {
+
+std::unique_ptr<Command> make_run_command();
+
+}  // namespace verbena::cli

@@ -1,5 +1,6 @@
 #include <endian.h>
 
+#include "abi/async_event.hpp"
 #include "shm/device.hpp"
 #include "shm/entry/calls.hpp"
 #include "shm/objects/address.hpp"
@@ -45,8 +46,8 @@ constexpr void offer_device_calls(abi::ControlTable& table) noexcept {
     return context.events.take(*event) ? 0 : -1;
   };
   table.ack_async_event = [](ibv_async_event* event) {
-    if (const void* subject = subject_of(*event)) {
-      Context::of(*static_cast<ibv_context* const*>(subject)).acknowledgements.give(subject, 1);
+    if (ibv_context* context = abi::context_of(*event)) {
+      Context::of(context).acknowledgements.give(abi::subject_of(*event), 1);
     }
   };
 }

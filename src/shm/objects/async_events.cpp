@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "abi/async_event.hpp"
+
 namespace verbena::shm {
 
 void Acknowledgements::expect(const void* object) {
@@ -23,23 +25,6 @@ void Acknowledgements::await(const void* object) {
   owed_.erase(object);
 }
 
-const void* subject_of(const ibv_async_event& event) noexcept {
-  switch (event.event_type) {
-    case IBV_EVENT_CQ_ERR:
-      return event.element.cq;
-    case IBV_EVENT_SRQ_LIMIT_REACHED:
-      return event.element.srq;
-    case IBV_EVENT_QP_FATAL:
-    case IBV_EVENT_QP_REQ_ERR:
-    case IBV_EVENT_QP_ACCESS_ERR:
-    case IBV_EVENT_SQ_DRAINED:
-    case IBV_EVENT_QP_LAST_WQE_REACHED:
-      return event.element.qp;
-    default:
-      return nullptr;
-  }
-}
-
 void AsyncEvents::raise(ibv_async_event event) {
   const std::lock_guard lock(mutex_);
   events_.push_back(event);
@@ -52,7 +37,7 @@ bool AsyncEvents::take(ibv_async_event& event) {
     if (events_.empty()) continue;
     event = events_.front();
     events_.pop_front();
-    if (const void* subject = subject_of(event)) acknowledgements_.expect(subject);
+    if (const void* subject = abi::subject_of(event)) acknowledgements_.expect(subject);
     if (!events_.empty()) doorbell_.ring_self();
     return true;
   }
@@ -63,7 +48,7 @@ void AsyncEvents::forget(const void* object) {
   {
     const std::lock_guard lock(mutex_);
     const auto dropped =
-        std::erase_if(events_, [&](const auto& event) { return subject_of(event) == object; });
+        std::erase_if(events_, [&](const auto& event) { return abi::subject_of(event) == object; });
     if (dropped != 0 && events_.empty()) doorbell_.silence();
   }
   acknowledgements_.await(object);

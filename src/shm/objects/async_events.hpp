@@ -45,7 +45,4 @@ class AsyncEvents {
   std::deque<ibv_async_event> events_;
 };
 
-/// The queue that an event concerns. Each kind starts with its `ibv_context*`. Null for a port.
-const void* subject_of(const ibv_async_event& event) noexcept;
-
 }  // namespace verbena::shm

@@ -2,6 +2,7 @@
 
 #include <sys/random.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -62,9 +63,11 @@ bool is_this_user(int socket) noexcept {
          peer.uid == ::geteuid();
 }
 
+// Programs cancel their completion threads, and only the wait for an event may act on that. So
+// rings that do not block bypass the C library, whose calls are cancellation points.
 bool receive_ring(int socket, int flags) noexcept {
   char byte = 0;
-  return ::recv(socket, &byte, 1, flags) >= 0;
+  return ::syscall(SYS_recvfrom, socket, &byte, 1L, flags, nullptr, nullptr) >= 0;
 }
 
 }  // namespace
@@ -78,14 +81,18 @@ Doorbell::Doorbell() : socket_(checked(open_socket(SOCK_DGRAM), "socket")), numb
 void Doorbell::ring(std::uint64_t number) const noexcept {
   const auto name = SocketName::of_doorbell(number);
   const auto send_from = [&](int socket) {
-    return ::sendto(socket, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, name.get(), name.size()) >= 0;
+    return ::syscall(SYS_sendto, socket, "", 1L, MSG_DONTWAIT | MSG_NOSIGNAL, name.get(),
+                     name.size()) >= 0;
   };
   // Rings that others have left unread count against the sending socket's buffer. If a fresh
   // socket fails too, the listener's own queue is full, and so readable.
   if (!send_from(fd()) && errno == EAGAIN) send_from(UniqueFd(open_socket(SOCK_DGRAM)).get());
 }
 
-bool Doorbell::wait() const noexcept { return receive_ring(fd(), 0); }
+bool Doorbell::wait() const {
+  char byte = 0;
+  return ::recv(fd(), &byte, 1, 0) >= 0;
+}
 
 void Doorbell::silence() const noexcept {
   while (receive_ring(fd(), MSG_DONTWAIT)) {

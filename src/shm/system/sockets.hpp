@@ -24,7 +24,8 @@ class Doorbell {
   void ring_self() const noexcept { ring(number_); }
 
   /// Takes one ring, blocking or failing with `errno` as a read of the descriptor would.
-  [[nodiscard]] bool wait() const noexcept;
+  /// It is a cancellation point, so no caller may be `noexcept`.
+  [[nodiscard]] bool wait() const;
   /// Takes every ring, without blocking.
   void silence() const noexcept;
   [[nodiscard]] bool ringing() const noexcept;
