@@ -16,6 +16,7 @@ Inbox& InboxTable::open(std::uint32_t index, std::uint32_t receive_depth) {
     refuse(ENOMEM, "no address space is left for a queue pair");
   }
   inbox->terms.receive_mask = adverts - 1;
+  inbox->start_counters();
 
   const std::lock_guard lock(mutex_);
   replace(index, extent.offset);

@@ -12,7 +12,7 @@
 /// Everything that processes share. Each process, a node, has one heap that its peers map. The heap
 /// holds the node's directory, an inbox for each queue pair, and the memory that it allocates.
 ///
-/// Fresh heap pages are zero, which is the initial state of every struct here.
+/// Fresh heap pages are zero, which is the initial state of all here but an inbox's counters.
 namespace verbena::shm {
 
 inline constexpr std::size_t page_bytes = 4096;
@@ -28,6 +28,9 @@ constexpr std::uint32_t index_of(std::uint32_t number) { return number % indices
 
 inline constexpr std::uint32_t max_completion_queues = 8192;
 inline constexpr std::uint32_t max_keys = 1U << 18;
+
+/// Where the counters that wrap start: just short of it, so that every test run crosses the wrap.
+inline constexpr std::uint32_t first_count = -1024U;
 
 /// Whether a counter that wraps has come as far as `mark`.
 constexpr bool reached(std::uint32_t counter, std::uint32_t mark) {
@@ -240,6 +243,12 @@ struct Inbox {
     std::atomic<std::uint32_t> key;
   };
 
+  void start_counters() noexcept {
+    progress.consumed = progress.starved = writer.published = writer.reusable = first_count;
+    progress.credit = std::bit_cast<std::uint64_t>(Credit{first_count, 0});
+    writer.staged = 0U - staging_bytes;
+  }
+
   /// The adverts follow the struct.
   Advert& advert(std::uint32_t receive) noexcept {
     return reinterpret_cast<Advert*>(this + 1)[receive & terms.receive_mask];
@@ -252,6 +261,7 @@ struct Inbox {
     return (position & slot_count) == 0 ? Header::odd_lap : 0;
   }
 };
+static_assert(Inbox::lap_flag(first_count) != 0, "an unwritten slot must not look new");
 static_assert(std::has_single_bit(Inbox::slot_count) && std::has_single_bit(Inbox::staging_bytes));
 
 }  // namespace verbena::shm

@@ -93,9 +93,9 @@ class ReceiveQueue {
     return ENOMEM;
   }
 
-  std::uint32_t posted_ = 0;
-  std::uint32_t taken_ = 0;
-  std::uint32_t retired_ = 0;
+  std::uint32_t posted_ = first_count;
+  std::uint32_t taken_ = first_count;
+  std::uint32_t retired_ = first_count;
   std::uint32_t depth_;
   std::uint32_t mask_;
   std::uint32_t max_sges_;

@@ -124,10 +124,10 @@ class Requester {
   QueuePair& queue_pair_;
   SendQueue queue_;
   std::optional<Link> link_;
-  Inbox::Credit credit_{};
-  std::uint32_t receives_taken_ = 0;
-  std::uint32_t reported_ = 0;  ///< The requests that completions so far will retire.
-  std::uint32_t longest_ = 0;   ///< What the path admits.
+  Inbox::Credit credit_{first_count, 0};
+  std::uint32_t receives_taken_ = first_count;
+  std::uint32_t reported_ = first_count;  ///< The requests that completions so far will retire.
+  std::uint32_t longest_ = 0;             ///< What the path admits.
   bool reliable_;
   bool shortcuts_open_ = false;
   std::uint8_t news_ = 0;
@@ -140,7 +140,7 @@ class Requester {
   std::uint32_t answered_ = 0;
 
   Inbox::Mood mood_ = Inbox::Mood::idle;
-  std::uint32_t service_demanded_at_ = 0;
+  std::uint32_t service_demanded_at_ = first_count;
   std::uint64_t carried_ = 0;
   Clock::time_point last_look_;
   Stall stall_ = Stall::none;

@@ -142,7 +142,7 @@ class Responder {
   QueuePair& queue_pair_;
   KeyTable& keys_;
   Inbox& inbox_;
-  std::uint32_t position_ = 0;
+  std::uint32_t position_ = first_count;
   std::uint32_t number_;
   std::uint32_t requester_number_ = 0;
   std::uint32_t withdrawals_seen_ = 0;
@@ -152,7 +152,7 @@ class Responder {
   bool starved_ = false;
   bool dropping_ = false;  ///< The rest of an unreliable message is to be dropped.
   /// The least capacity among the receives of the last two laps of the adverts, and of this one.
-  std::uint32_t floor_ = 0;
+  std::uint32_t floor_ = ~0U;
   std::uint32_t floor_this_lap_ = ~0U;
   ReceiveQueue receives_;
   Target own_target_;

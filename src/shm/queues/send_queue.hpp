@@ -110,10 +110,10 @@ class SendQueue {
   Request& request(std::uint32_t number) noexcept { return requests_[number & mask_]; }
   Work& work(std::uint32_t number) noexcept { return works_[(number - first_work_) & mask_]; }
 
-  std::uint32_t posted = 0;
-  std::uint32_t issued = 0;
-  std::uint32_t settled = 0;
-  std::uint32_t retired = 0;
+  std::uint32_t posted = first_count;
+  std::uint32_t issued = first_count;
+  std::uint32_t settled = first_count;
+  std::uint32_t retired = first_count;
 
  private:
   Limits limits_;
