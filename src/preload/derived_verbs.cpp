@@ -1,8 +1,14 @@
 #include "preload/derived_verbs.hpp"
 
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <array>
 #include <cerrno>
 #include <cstring>
+#include <string>
 
+#include "abi/context_file.hpp"
 #include "shm/device.hpp"
 
 namespace verbena::preload::derived {
@@ -25,6 +31,13 @@ int gid_entry_or_zeros(ibv_context* context, std::uint8_t port, std::uint32_t in
 }
 
 }  // namespace
+
+bool is_context_file(int fd) {
+  std::array<char, 64> target{};
+  const std::string link = fmt::format("/proc/self/fd/{}", fd);
+  return ::readlink(link.c_str(), target.data(), target.size() - 1) > 0 &&
+         target.data() == fmt::format("/memfd:{} (deleted)", abi::context_file_name);
+}
 
 int query_port(ibv_context* context, std::uint8_t port, _compat_ibv_port_attr* attributes) {
   constexpr std::size_t size_of_old_struct = offsetof(ibv_port_attr, port_cap_flags2);

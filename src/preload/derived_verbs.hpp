@@ -12,6 +12,9 @@ namespace verbena::preload::derived {
 /// `ibv_gid_type_sysfs`, which only libibverbs' private header declares.
 enum class SysfsGidType : unsigned { ib_or_roce_v1, roce_v2 };
 
+/// Whether `fd` is the `cmd_fd` of an embedded context of any process.
+bool is_context_file(int fd);
+
 int query_port(ibv_context* context, std::uint8_t port, _compat_ibv_port_attr* attributes);
 int query_gid(ibv_context* context, std::uint8_t port, int index, ibv_gid* gid);
 int query_gid_type(ibv_context* context, std::uint8_t port, unsigned index, SysfsGidType* type);

@@ -24,6 +24,7 @@ namespace {
 bool is_embedded(ibv_device* device) { return shm::owns(device); }
 bool is_embedded(ibv_context* context) { return context != nullptr && shm::owns(context->device); }
 bool is_embedded(ibv_async_event* event) { return is_embedded(abi::context_of(*event)); }
+bool is_embedded(int command_fd) { return derived::is_context_file(command_fd); }
 bool is_embedded(auto* object) { return is_embedded(object->context); }
 
 /// Stands for a call whose feature the embedded device does not have, and returns `failure`.
@@ -41,7 +42,7 @@ constexpr auto never_imported = [](auto*) {};
 
 /// Makes the call `name` on the device that `object` belongs to.
 template <auto* exported, class Embedded, class... Args>
-auto dispatch(const char* name, Embedded embedded, auto* object, Args... args)
+auto dispatch(const char* name, Embedded embedded, auto object, Args... args)
     -> decltype(exported(object, args...)) {
   if (!is_embedded(object)) return real<exported>(name)(object, args...);
   if constexpr (requires { Embedded::result; }) {
@@ -87,6 +88,9 @@ __be64 ibv_get_device_guid(ibv_device* device) {
 }
 ibv_context* ibv_open_device(ibv_device* device) {
   return dispatch<ibv_open_device>(__func__, table().open_device, device);
+}
+ibv_context* ibv_import_device(int command_fd) {
+  return dispatch<ibv_import_device>(__func__, lacking<nullptr>, command_fd);
 }
 int ibv_close_device(ibv_context* context) {
   return dispatch<ibv_close_device>(__func__, table().close_device, context);

@@ -15,6 +15,7 @@ add_library(verbena_shm SHARED
   objects/async_events.cpp
   objects/attributes.cpp
   objects/context.cpp
+  objects/domain.cpp
   objects/memory.cpp
   queues/atomics.cpp
   queues/completion_channel.cpp

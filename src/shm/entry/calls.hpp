@@ -17,6 +17,9 @@ void disable_data_path(Context& context) noexcept;
 
 ibv_context* open_device(ibv_device* device) noexcept;
 int close_device(ibv_context* context) noexcept;
+/// The context itself, or if it came through `fork`, the one that this process opened in its place.
+/// If that cannot be opened, the inherited one, on which every call is refused.
+ibv_context* own_context(ibv_context* context) noexcept;
 
 template <class Function>
 int control_call(ibv_context* native, const char* name, Function function) noexcept {
@@ -32,6 +35,14 @@ Object* create(ibv_context* native, const char* name, Args&&... args) noexcept {
   Object* object = nullptr;
   control_call(native, name, [&] { object = new Object(std::forward<Args>(args)...); });
   return object;
+}
+
+/// Makes an object whose parent is the context. That works in a forked child too, as long as the
+/// other objects that it needs are the child's own.
+template <class Object, class... Args>
+Object* create_from(ibv_context* native, const char* name, Args&&... args) noexcept {
+  ibv_context* own = own_context(native);
+  return create<Object>(own, name, own, std::forward<Args>(args)...);
 }
 
 /// In a forked child it succeeds and does nothing, so that destructors may run there.

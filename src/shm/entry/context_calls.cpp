@@ -48,7 +48,7 @@ void offer_windows(ibv_context_ops& calls) noexcept {
 
 void offer_device_memory(verbs_context& calls) noexcept {
   calls.alloc_dm = [](ibv_context* context, ibv_alloc_dm_attr* attributes) -> ibv_dm* {
-    return create<DeviceMemory>(context, "ibv_alloc_dm", context, *attributes);
+    return create_from<DeviceMemory>(context, "ibv_alloc_dm", *attributes);
   };
   calls.free_dm = [](ibv_dm* dm) { return destroy(static_cast<DeviceMemory*>(dm), "ibv_free_dm"); };
   calls.reg_dm_mr = [](ibv_pd* pd, ibv_dm* dm, std::uint64_t offset, std::size_t bytes,
@@ -64,15 +64,28 @@ void offer_device_memory(verbs_context& calls) noexcept {
   };
 }
 
+void offer_parent_domains(verbs_context& calls) noexcept {
+  calls.alloc_td = [](ibv_context* context, ibv_td_init_attr* attributes) -> ibv_td* {
+    return create_from<ThreadDomain>(context, "ibv_alloc_td", *attributes);
+  };
+  calls.dealloc_td = [](ibv_td* td) {
+    return destroy(static_cast<ThreadDomain*>(td), "ibv_dealloc_td");
+  };
+  calls.alloc_parent_domain = [](ibv_context* context,
+                                 ibv_parent_domain_init_attr* attributes) -> ibv_pd* {
+    return create_from<Domain>(context, "ibv_alloc_parent_domain", *attributes);
+  };
+}
+
 void offer_xrc(verbs_context& calls) noexcept {
   calls.open_xrcd = [](ibv_context* context, ibv_xrcd_init_attr* attributes) -> ibv_xrcd* {
-    return create<XrcDomainHandle>(context, "ibv_open_xrcd", context, *attributes);
+    return create_from<XrcDomainHandle>(context, "ibv_open_xrcd", *attributes);
   };
   calls.close_xrcd = [](ibv_xrcd* xrcd) {
     return destroy(static_cast<XrcDomainHandle*>(xrcd), "ibv_close_xrcd");
   };
   calls.create_srq_ex = [](ibv_context* context, ibv_srq_init_attr_ex* attributes) -> ibv_srq* {
-    return create<SharedReceiveQueue>(context, "ibv_create_srq_ex", context, *attributes);
+    return create_from<SharedReceiveQueue>(context, "ibv_create_srq_ex", *attributes);
   };
   calls.get_srq_num = [](ibv_srq* srq, std::uint32_t* number) {
     *number = static_cast<SharedReceiveQueue*>(srq)->number();
@@ -82,10 +95,10 @@ void offer_xrc(verbs_context& calls) noexcept {
 
 void offer_extended_queues(verbs_context& calls) noexcept {
   calls.create_cq_ex = [](ibv_context* context, ibv_cq_init_attr_ex* attributes) -> ibv_cq_ex* {
-    return create<CompletionQueue>(context, "ibv_create_cq_ex", context, *attributes);
+    return create_from<CompletionQueue>(context, "ibv_create_cq_ex", *attributes);
   };
   calls.create_qp_ex = [](ibv_context* context, ibv_qp_init_attr_ex* attributes) {
-    QueuePair* created = create<QueuePair>(context, "ibv_create_qp_ex", context, *attributes);
+    QueuePair* created = create_from<QueuePair>(context, "ibv_create_qp_ex", *attributes);
     return created != nullptr ? &created->qp_base : nullptr;
   };
   calls.query_rt_values = [](ibv_context*, ibv_values_ex* values) {
@@ -115,6 +128,7 @@ void offer_context_calls(Context& context) noexcept {
   if (!context.settings.optional_features) return;
   offer_windows(context.context.ops);
   offer_device_memory(context);
+  offer_parent_domains(context);
   offer_xrc(context);
   offer_extended_queues(context);
 }

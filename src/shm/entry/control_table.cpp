@@ -1,5 +1,7 @@
 #include <endian.h>
 
+#include <functional>
+
 #include "abi/async_event.hpp"
 #include "shm/device.hpp"
 #include "shm/entry/calls.hpp"
@@ -54,7 +56,7 @@ constexpr void offer_device_calls(abi::ControlTable& table) noexcept {
 
 constexpr void offer_memory_calls(abi::ControlTable& table) noexcept {
   table.alloc_pd = [](ibv_context* context) -> ibv_pd* {
-    return create<Domain>(context, "ibv_alloc_pd", context);
+    return create_from<Domain>(context, "ibv_alloc_pd");
   };
   table.dealloc_pd = [](ibv_pd* pd) { return destroy(&Domain::of(pd), "ibv_dealloc_pd"); };
   table.reg_mr_iova2 = [](ibv_pd* pd, void* memory, std::size_t bytes, std::uint64_t start,
@@ -68,10 +70,14 @@ constexpr void offer_memory_calls(abi::ControlTable& table) noexcept {
   };
   table.rereg_mr = [](ibv_mr* mr, int flags, ibv_pd* pd, void* memory, std::size_t bytes,
                       int access) -> int {
-    const int error = control_call(mr->context, "ibv_rereg_mr", [&] {
+    Context& context = Context::of(mr->context);
+    if (context.node->inherited()) return as_minus_one(errno = EPERM);
+    context.for_each_queue_pair(std::mem_fn(&QueuePair::doubt_receives));
+    const int error = context.attempt("ibv_rereg_mr", [&] {
       static_cast<Region*>(mr)->change(flags, static_cast<Domain*>(pd), memory, bytes,
                                        static_cast<unsigned>(access));
     });
+    context.for_each_queue_pair(std::mem_fn(&QueuePair::recheck_receives));
     return error == 0 ? 0 : IBV_REREG_MR_ERR_INPUT;  // The old region is still valid.
   };
   table.dereg_mr = [](ibv_mr* mr) { return destroy(static_cast<Region*>(mr), "ibv_dereg_mr"); };
@@ -85,7 +91,7 @@ constexpr void offer_memory_calls(abi::ControlTable& table) noexcept {
 
 constexpr void offer_completion_calls(abi::ControlTable& table) noexcept {
   table.create_comp_channel = [](ibv_context* context) -> ibv_comp_channel* {
-    return create<CompletionChannel>(context, "ibv_create_comp_channel", context);
+    return create_from<CompletionChannel>(context, "ibv_create_comp_channel");
   };
   table.destroy_comp_channel = [](ibv_comp_channel* channel) {
     return destroy(static_cast<CompletionChannel*>(channel), "ibv_destroy_comp_channel");
@@ -96,7 +102,7 @@ constexpr void offer_completion_calls(abi::ControlTable& table) noexcept {
                                          .cq_context = tag,
                                          .channel = channel,
                                          .comp_vector = static_cast<std::uint32_t>(vector)};
-    return ibv_cq_ex_to_cq(create<CompletionQueue>(context, "ibv_create_cq", context, attributes));
+    return ibv_cq_ex_to_cq(create_from<CompletionQueue>(context, "ibv_create_cq", attributes));
   };
   table.resize_cq = [](ibv_cq* cq, int entries) {
     return control_call(cq->context, "ibv_resize_cq",

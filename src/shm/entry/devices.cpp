@@ -80,9 +80,25 @@ ibv_context* open_device(ibv_device* device) noexcept {
   return opened;
 }
 
+ibv_context* own_context(ibv_context* native) noexcept {
+  Context& context = Context::of(native);
+  if (!context.node->inherited()) return native;
+  const std::atomic_ref successor(context.successor);
+  if (successor == nullptr) {
+    ibv_context* opened = open_device(native->device);
+    if (opened == nullptr) return native;
+    ibv_context* none = nullptr;
+    if (!successor.compare_exchange_strong(none, opened)) close_device(opened);
+  }
+  return own_context(successor);
+}
+
 int close_device(ibv_context* native) noexcept {
   const auto context = Context::of(native).self.lock();
-  if (context->node->inherited()) return 0;
+  if (context->node->inherited()) {
+    ibv_context* successor = std::exchange(context->successor, nullptr);
+    return successor != nullptr ? close_device(successor) : 0;
+  }
   // As when the kernel closes a context, what the program left behind stops working.
   context->for_each_queue_pair([](QueuePair& queue_pair) { queue_pair.force_error(); });
   DeviceRegistry& registry = DeviceRegistry::get();

@@ -176,6 +176,8 @@ struct Inbox {
     std::atomic<bool> hot;   ///< The owner polls the ring, so the requester need not signal.
     /// A receive was posted to memory that one-sided requests can reach without the ring.
     std::atomic<bool> exposed;
+    /// A posted receive may have lost its key, so no send is sure to land until the owner says so.
+    std::atomic<bool> doubtful;
     std::atomic<std::uint8_t> rnr_timer;
     std::atomic<std::uint16_t> rights;
     std::atomic<ibv_wc_status> fault;  ///< What the request at `Progress::consumed` earned.

@@ -15,6 +15,9 @@
 namespace verbena::shm {
 namespace {
 
+/// The second bit of its first byte marks an identifier that the IEEE gives to no vendor.
+constexpr std::uint32_t unassigned_vendor = 0x025642;
+
 /// Equal for processes that find each other's sockets: same boot, network namespace and user.
 std::uint64_t fabric_identity() {
   std::string boot;
@@ -81,6 +84,7 @@ ibv_device_attr_ex Device::attributes() const noexcept {
                     .sys_image_guid = guid,
                     .max_mr_size = 1ULL << 46,
                     .page_size_cap = ~std::uint64_t{page_bytes - 1},
+                    .vendor_id = unassigned_vendor,
                     .max_qp = queue_pair_limit,
                     .max_qp_wr = depth,
                     .device_cap_flags = IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |

@@ -1,19 +1,24 @@
 #include "shm/objects/context.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstdio>
 
+#include "abi/context_file.hpp"
 #include "shm/queues/shared_receive_queue.hpp"
 
 namespace verbena::shm {
 
-Context::Context(Device& opened) : verbs_context{}, device(opened) {
+Context::Context(Device& opened)
+    : verbs_context{},
+      device(opened),
+      file_(checked(::memfd_create(abi::context_file_name, MFD_CLOEXEC), "memfd_create")) {
   sz = sizeof(verbs_context);
   context.device = &opened;
-  context.cmd_fd = -1;
+  context.cmd_fd = file_.get();
   context.async_fd = events.fd();
   context.num_comp_vectors = 1;
   context.abi_compat = __VERBS_ABI_IS_EXTENDED;

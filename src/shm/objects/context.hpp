@@ -88,10 +88,13 @@ class Context : public verbs_context {
   AsyncEvents events{acknowledgements};
   std::atomic<std::size_t> device_memory_in_use{0};
   std::weak_ptr<Context> self;
+  /// Stands in for an inherited context when a forked child makes new objects from it.
+  ibv_context* successor = nullptr;
 
  private:
   void say(std::string_view words) const noexcept;
 
+  UniqueFd file_;
   std::mutex mutex_;
   std::set<QueuePair*> queue_pairs_;
   std::map<std::pair<dev_t, ino_t>, std::weak_ptr<XrcDomain>> xrc_domains_;
@@ -142,6 +145,15 @@ class Use {
  private:
   T* resource_;
 };
+
+/// Returns `object`, which may be null, unless it was made from another context than `context`.
+template <class Native>
+Native* from_context(const ibv_context* context, Native* object, const char* what) {
+  if (object != nullptr && object->context != context) {
+    refuse(EINVAL, "the {} belongs to another context, or to the parent process", what);
+  }
+  return object;
+}
 
 /// A share of a limited amount, held for as long as this lives.
 template <class Count>

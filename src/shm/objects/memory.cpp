@@ -41,18 +41,16 @@ bool populate(Pages pages, bool writable) noexcept {
          0;
 }
 
-int copy_device_memory(void* to, const void* from, std::size_t bytes) noexcept {
+/// Copies go by words of four bytes, as on the NICs that have device memory.
+int copy_device_memory(void* to, const void* from, std::uint64_t offset,
+                       std::size_t bytes) noexcept {
   if (to == nullptr || from == nullptr) return errno = EFAULT;
+  if ((offset | bytes) % 4 != 0) return errno = EINVAL;
   std::memcpy(to, from, bytes);
   return 0;
 }
 
 }  // namespace
-
-Domain::Domain(ibv_context* native)
-    : ibv_pd{.context = native}, Resource(native), id(node().new_domain()) {
-  handle = id;
-}
 
 DeviceMemory::DeviceMemory(ibv_context* native, const ibv_alloc_dm_attr& attributes)
     : ibv_dm{.context = native},
@@ -61,23 +59,28 @@ DeviceMemory::DeviceMemory(ibv_context* native, const ibv_alloc_dm_attr& attribu
       quota(owner().device_memory_in_use, size, device_memory_bytes, "bytes of device memory"),
       memory(node().heap.allocate(size)) {
   memcpy_to_dm = [](ibv_dm* dm, std::uint64_t offset, const void* from, std::size_t bytes) {
-    return copy_device_memory(static_cast<DeviceMemory*>(dm)->at(offset, bytes), from, bytes);
+    return copy_device_memory(static_cast<DeviceMemory*>(dm)->at(offset, bytes), from, offset,
+                              bytes);
   };
   memcpy_from_dm = [](void* to, ibv_dm* dm, std::uint64_t offset, std::size_t bytes) {
-    return copy_device_memory(to, static_cast<DeviceMemory*>(dm)->at(offset, bytes), bytes);
+    return copy_device_memory(to, static_cast<DeviceMemory*>(dm)->at(offset, bytes), offset, bytes);
   };
 }
 
 DeviceMemory::~DeviceMemory() { node().heap.deallocate(memory); }
 
 Region::Region(Domain& domain, void* memory, std::size_t bytes, std::uint64_t start,
-               unsigned access)
-    : ibv_mr{.context = domain.context, .pd = &domain, .addr = memory, .length = bytes},
+               unsigned access, DeviceMemory* source)
+    : ibv_mr{.context = domain.context,
+             .pd = &domain,
+             .addr = source != nullptr ? nullptr : memory,
+             .length = bytes},
       Resource(domain.context),
       domain_(&domain),
+      source_(source),
       terms_{domain.id, static_cast<std::byte*>(memory),
              (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : start, bytes, rights_for(access)} {
-  vet(terms_);
+  if (!source_) vet(terms_);
   if (owner().settings.pins_memory) {
     rlimit locked{};
     ::getrlimit(RLIMIT_MEMLOCK, &locked);
@@ -89,10 +92,7 @@ Region::Region(Domain& domain, void* memory, std::size_t bytes, std::uint64_t st
 
 Region::Region(Domain& domain, DeviceMemory& source, std::uint64_t offset, std::size_t bytes,
                unsigned access)
-    : Region(domain, source.at(offset, bytes), bytes, 0, access) {
-  addr = nullptr;
-  source_ = Use(&source);
-}
+    : Region(domain, source.at(offset, bytes), bytes, 0, access, &source) {}
 
 void Region::vet(const RegionTerms& terms) const {
   if (terms.length == 0 || terms.length > owner().device.attributes().orig_attr.max_mr_size) {

@@ -6,15 +6,9 @@
 #include <optional>
 
 #include "shm/objects/context.hpp"
+#include "shm/objects/domain.hpp"
 
 namespace verbena::shm {
-
-struct Domain : ibv_pd, Resource {
-  explicit Domain(ibv_context* native);
-  static Domain& of(ibv_pd* native) noexcept { return *static_cast<Domain*>(native); }
-
-  std::uint32_t id;
-};
 
 /// Heap memory that the program reaches only by copies and zero-based regions.
 struct DeviceMemory : ibv_dm, Resource {
@@ -33,7 +27,8 @@ struct DeviceMemory : ibv_dm, Resource {
 
 class Region : public ibv_mr, public Resource {
  public:
-  Region(Domain& domain, void* memory, std::size_t bytes, std::uint64_t start, unsigned access);
+  Region(Domain& domain, void* memory, std::size_t bytes, std::uint64_t start, unsigned access,
+         DeviceMemory* source = nullptr);
   Region(Domain& domain, DeviceMemory& source, std::uint64_t offset, std::size_t bytes,
          unsigned access);
 

@@ -28,6 +28,11 @@ std::uint64_t vetted_fields(const ibv_cq_init_attr_ex& attributes) {
   return attributes.wc_flags;
 }
 
+Domain* parent_domain_for(const ibv_context* context, const ibv_cq_init_attr_ex& attributes) {
+  if ((attributes.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) == 0) return nullptr;
+  return static_cast<Domain*>(from_context(context, attributes.parent_domain, "parent domain"));
+}
+
 }  // namespace
 
 std::uint32_t CompletionQueue::vetted_size(std::int64_t entries) {
@@ -39,15 +44,16 @@ std::uint32_t CompletionQueue::vetted_size(std::int64_t entries) {
 
 CompletionQueue::CompletionQueue(ibv_context* native, const ibv_cq_init_attr_ex& attributes)
     : ibv_cq_ex{.context = native,
-                .channel = attributes.channel,
+                .channel = from_context(native, attributes.channel, "completion channel"),
                 .cq_context = attributes.cq_context},
       Resource(native),
       capacity_(vetted_size(attributes.cqe)),
       stamps_time_((vetted_fields(attributes) & timestamp_flags) != 0),
-      entries_(std::make_unique_for_overwrite<Entry[]>(capacity_)),
+      entries_(make_entries<Entry>(parent_domain_for(native, attributes), capacity_)),
       bell_index_(node().reserve_bell()),
       bell_(node().directory.bells[bell_index_]),
-      channel_(static_cast<CompletionChannel*>(attributes.channel)) {
+      channel_(static_cast<CompletionChannel*>(attributes.channel)),
+      parent_domain_(parent_domain_for(native, attributes)) {
   handle = bell_index_;
   cqe = static_cast<int>(capacity_);
   bell_.state = 0;
@@ -182,7 +188,7 @@ bool CompletionQueue::armed() const noexcept {
 
 void CompletionQueue::resize(int entries) {
   const std::uint32_t capacity = vetted_size(entries);
-  auto resized = std::make_unique_for_overwrite<Entry[]>(capacity);
+  auto resized = make_entries<Entry>(parent_domain_.get(), capacity);
   const GroupLock::Guard guard(group_);
   if (capacity < held_) refuse(EINVAL, "the CQ holds {} completions, more than would fit", held_);
   for (std::uint32_t index = 0; index < held_; ++index) resized[index] = entry(index);

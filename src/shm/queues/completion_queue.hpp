@@ -12,7 +12,7 @@
 #include <span>
 #include <vector>
 
-#include "shm/objects/context.hpp"
+#include "shm/objects/domain.hpp"
 #include "shm/queues/completion_channel.hpp"
 #include "shm/system/group_lock.hpp"
 
@@ -134,7 +134,7 @@ class CompletionQueue : public ibv_cq_ex, public Resource {
   bool maybe_armed_ = false;
   bool overrun_ = false;
   bool stamps_time_;
-  std::unique_ptr<Entry[]> entries_;
+  Entries<Entry> entries_;
   std::vector<QueuePair*> hot_;
   std::uint32_t bell_index_;
   Bell& bell_;
@@ -145,6 +145,7 @@ class CompletionQueue : public ibv_cq_ex, public Resource {
   std::vector<QueuePair*> cooling_;
   std::array<std::vector<QueuePair*>, 64> members_by_bit_;
   Use<CompletionChannel> channel_;
+  Use<Domain> parent_domain_;
   ibv_wc lost_{};
 };
 

@@ -92,7 +92,8 @@ void QueuePair::take_dependencies(const ibv_qp_init_attr_ex& attributes) {
     if ((attributes.comp_mask & IBV_QP_INIT_ATTR_XRCD) == 0 || attributes.xrcd == nullptr) {
       refuse(EINVAL, "an XRC target needs an XRC domain");
     }
-    xrc_ = Use(static_cast<XrcDomainHandle*>(attributes.xrcd));
+    xrc_ = Use(static_cast<XrcDomainHandle*>(
+        from_context(qp_base.context, attributes.xrcd, "XRC domain")));
     group_.join(xrc_->domain->group);
     return;
   }
@@ -158,7 +159,7 @@ void QueuePair::start_afresh() {
   const ibv_qp_cap capacity = attributes_.cap;
   // These may fail, so they come before anything is replaced.
   SendQueue sends({qp_base.qp_type, capacity, signal_all_, owner().settings.optional_features});
-  ReceiveQueue receives(capacity.max_recv_wr, capacity.max_recv_sge);
+  ReceiveQueue receives(capacity.max_recv_wr, capacity.max_recv_sge, domain_.get());
   Inbox& inbox = node().inboxes.open(index_of(number()), capacity.max_recv_wr);
 
   attributes_ = {.cap = capacity};
@@ -227,6 +228,16 @@ void QueuePair::follow_port() noexcept {
 void QueuePair::force_error() noexcept {
   const GroupLock::Guard guard(group_);
   enter_error();
+}
+
+void QueuePair::doubt_receives() noexcept {
+  const GroupLock::Guard guard(group_);
+  responder_->doubt_receives();
+}
+
+void QueuePair::recheck_receives() noexcept {
+  const GroupLock::Guard guard(group_);
+  responder_->recheck_receives();
 }
 
 int QueuePair::enter_error() noexcept {

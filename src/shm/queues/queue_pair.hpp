@@ -46,6 +46,9 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
   void query(ibv_qp_attr& attributes, ibv_qp_init_attr& initial) noexcept;
   void follow_port() noexcept;
   void force_error() noexcept;
+  /// These bracket a change to a region, in which receives may be posted.
+  void doubt_receives() noexcept;
+  void recheck_receives() noexcept;
 
   [[nodiscard]] std::uint32_t number() const noexcept { return claimant.queue_pair; }
   [[nodiscard]] ibv_qp_state current_state() const noexcept { return attributes_.qp_state; }

@@ -6,10 +6,9 @@
 #include <bit>
 #include <cerrno>
 #include <cstdint>
-#include <memory>
 #include <span>
 
-#include "shm/objects/context.hpp"
+#include "shm/objects/domain.hpp"
 #include "shm/queues/buffers.hpp"
 #include "shm/queues/completion_queue.hpp"
 
@@ -27,13 +26,13 @@ class ReceiveQueue {
     ibv_sge only;  ///< If `count` is one.
   };
 
-  ReceiveQueue(std::uint32_t depth, std::uint32_t max_sges)
+  ReceiveQueue(std::uint32_t depth, std::uint32_t max_sges, Domain* domain)
       : depth_(depth),
         mask_(std::bit_ceil(depth) - 1),
         max_sges_(max_sges),
-        entries_(std::make_unique_for_overwrite<Entry[]>(mask_ + 1)),
-        lists_(std::make_unique_for_overwrite<ibv_sge[]>(
-            max_sges > 1 ? std::size_t{mask_ + 1} * max_sges : 0)) {}
+        entries_(make_entries<Entry>(domain, mask_ + 1)),
+        lists_(
+            make_entries<ibv_sge>(domain, max_sges > 1 ? std::size_t{mask_ + 1} * max_sges : 0)) {}
 
   [[nodiscard]] bool full() const noexcept { return posted_ - retired_ >= depth_; }
 
@@ -99,8 +98,8 @@ class ReceiveQueue {
   std::uint32_t depth_;
   std::uint32_t mask_;
   std::uint32_t max_sges_;
-  std::unique_ptr<Entry[]> entries_;
-  std::unique_ptr<ibv_sge[]> lists_;
+  Entries<Entry> entries_;
+  Entries<ibv_sge> lists_;
 };
 
 }  // namespace verbena::shm

@@ -26,7 +26,8 @@ inline bool Requester::may_go_directly(unsigned right, std::uint32_t length) con
       request.length <= credit_.floor || request.opcode != IBV_WC_SEND ||
       request.length <=
           link_->inbox().advert(request.receive).capacity.load(std::memory_order_relaxed);
-  return terms.advertises && fits && link_->open_after_push();
+  return terms.advertises && fits && link_->open_after_push() &&
+         !terms.doubtful.load(std::memory_order_relaxed);
 }
 
 [[gnu::always_inline]] inline ibv_wc& Requester::next_completion(bool failed) noexcept {

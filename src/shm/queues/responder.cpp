@@ -183,6 +183,22 @@ int Responder::post(ibv_recv_wr* request, ibv_recv_wr** refused) noexcept {
   return error;
 }
 
+void Responder::doubt_receives() noexcept {
+  if (receives_.empty()) return;
+  inbox_.terms.doubtful = true;
+  heavy_fence();  // Pairs with the fence between a requester's push and its look at the terms.
+  advance(true);
+}
+
+void Responder::recheck_receives() noexcept {
+  const auto is_good = [&](ibv_sge sge) { return sge.length == 0 || bool(check_receive(sge)); };
+  bool all_good = true;
+  for (std::uint32_t number = receives_.taken(); number != receives_.posted(); ++number) {
+    all_good = all_good && std::ranges::all_of(receives_.sges(number), is_good);
+  }
+  inbox_.terms.doubtful = !all_good;
+}
+
 void Responder::check_keys_again() noexcept {
   withdrawals_seen_ = keys_.withdrawals();
   for (std::uint32_t number = receives_.taken(); number != receives_.posted(); ++number) {

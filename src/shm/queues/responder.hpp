@@ -46,6 +46,10 @@ class Responder {
   void flush() noexcept;
   /// Frees the entry of a receive that a message had begun to fill, with no completion.
   void give_back_receive() noexcept;
+  /// Precedes a change of keys: delivers what was promised, and has requesters await verdicts.
+  void doubt_receives() noexcept;
+  /// Follows it, and lets requesters trust the adverts again if every posted receive is still good.
+  void recheck_receives() noexcept;
   /// Forgets a receive that came from this SRQ.
   void lose(const SharedReceiveQueue& queue) noexcept;
 

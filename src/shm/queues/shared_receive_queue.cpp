@@ -16,6 +16,13 @@ ibv_srq_attr vetted_sizes(const Settings& settings, const ibv_srq_attr& wanted) 
   return {wanted.max_wr, std::max(wanted.max_sge, 1U), 0};
 }
 
+Domain& domain_for(const ibv_context* context, const ibv_srq_init_attr_ex& attributes) {
+  if ((attributes.comp_mask & IBV_SRQ_INIT_ATTR_PD) == 0 || attributes.pd == nullptr) {
+    refuse(EINVAL, "an SRQ needs a protection domain");
+  }
+  return Domain::of(from_context(context, attributes.pd, "protection domain"));
+}
+
 }  // namespace
 
 XrcDomainHandle::XrcDomainHandle(ibv_context* native, const ibv_xrcd_init_attr& attributes)
@@ -29,14 +36,13 @@ XrcDomainHandle::XrcDomainHandle(ibv_context* native, const ibv_xrcd_init_attr& 
 SharedReceiveQueue::SharedReceiveQueue(ibv_context* native, ibv_srq_init_attr_ex& attributes)
     : ibv_srq{.context = native, .srq_context = attributes.srq_context, .pd = attributes.pd},
       Resource(native),
+      domain_(&domain_for(native, attributes)),
       attributes_(vetted_sizes(owner().settings, attributes.attr)),
-      receives_(attributes_.max_wr, attributes_.max_sge) {
+      receives_(attributes_.max_wr, attributes_.max_sge, domain_.get()) {
   const auto has = [&](std::uint32_t fields) { return (attributes.comp_mask & fields) == fields; };
   const ibv_srq_type type = has(IBV_SRQ_INIT_ATTR_TYPE) ? attributes.srq_type : IBV_SRQT_BASIC;
   if (type != IBV_SRQT_BASIC && type != IBV_SRQT_XRC)
     refuse(EOPNOTSUPP, "there is no tag matching");
-  if (!has(IBV_SRQ_INIT_ATTR_PD) || pd == nullptr) refuse(EINVAL, "an SRQ needs a domain");
-  domain_ = Use(&Domain::of(pd));
   attributes.attr.max_sge = attributes_.max_sge;
   if (type == IBV_SRQT_BASIC) return;
 
@@ -44,8 +50,8 @@ SharedReceiveQueue::SharedReceiveQueue(ibv_context* native, ibv_srq_init_attr_ex
       attributes.cq == nullptr) {
     refuse(EINVAL, "an XRC SRQ needs an XRC domain and a CQ");
   }
-  xrc_ = Use(static_cast<XrcDomainHandle*>(attributes.xrcd));
-  completions_ = Use(CompletionQueue::of(attributes.cq));
+  xrc_ = Use(static_cast<XrcDomainHandle*>(from_context(native, attributes.xrcd, "XRC domain")));
+  completions_ = Use(CompletionQueue::of(from_context(native, attributes.cq, "CQ")));
   group_.join(xrc_->domain->group);
   group_.join(completions_->group());
   handle = node().number_for(node().service.reserve_index());

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <thread>
 
@@ -28,7 +31,8 @@ template <class Done>
 void spin_until(Done done) {
   for (int spins = 0; !done(); ++spins) {
     if (spins > 2000) {
-      std::this_thread::sleep_for(std::chrono::microseconds(20));
+      const timespec pause{.tv_nsec = 20'000};
+      ::syscall(SYS_nanosleep, &pause, nullptr);  // Unlike the C library's, no cancellation point.
     } else if (spins > 1900) {
       std::this_thread::yield();
     }
