@@ -1,2 +1,15 @@
 add_subdirectory(shm)
 add_subdirectory(preload)
+
+add_library(verbena SHARED error.cpp)
+add_library(verbena::verbena ALIAS verbena)
+target_compile_features(verbena PUBLIC cxx_std_20)
+target_include_directories(verbena
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(verbena PRIVATE -fno-semantic-interposition)
+target_link_libraries(verbena
+  PUBLIC PkgConfig::ibverbs
+  PRIVATE verbena_shm fmt::fmt PkgConfig::sodium Threads::Threads)
+
+add_subdirectory(verbs)

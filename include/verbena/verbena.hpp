@@ -11,12 +11,14 @@
 #include <verbena/error.hpp>
 #include <verbena/net/address.hpp>
 #include <verbena/net/secret.hpp>
+#include <verbena/verbs/buffer_pool.hpp>
 #include <verbena/verbs/completion.hpp>
 #include <verbena/verbs/completion_queue.hpp>
 #include <verbena/verbs/context.hpp>
 #include <verbena/verbs/device.hpp>
 #include <verbena/verbs/endpoint.hpp>
 #include <verbena/verbs/feature.hpp>
+#include <verbena/verbs/pool_leases.hpp>
 #include <verbena/verbs/port.hpp>
 #include <verbena/verbs/post_result.hpp>
 #include <verbena/verbs/protection_domain.hpp>

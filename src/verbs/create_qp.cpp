@@ -1,0 +1,172 @@
+#include <endian.h>
+#include <fmt/format.h>
+#include <sodium.h>
+
+#include <algorithm>
+
+#include "verbs/device_list.hpp"
+#include "verbs/mlx5.hpp"
+#include "verbs/qp_attributes.hpp"
+#include "verbs/state.hpp"
+
+namespace verbena {
+namespace detail {
+namespace {
+
+constexpr std::string_view creating = "creating a queue pair";
+constexpr std::uint32_t max_psn = 0xffffff;
+
+void check_options(const Context& context, const QueuePairOptions& options) {
+  const ibv_device_attr& device = context.attributes();
+  const std::string_view name = context.device().name();
+  check_at_most(creating, "send_depth", options.send_depth, device.max_qp_wr, name);
+  check_at_most(creating, "receive_depth", options.receive_depth, device.max_qp_wr, name);
+  check_at_most(creating, "send_sges", options.send_sges, device.max_sge, name);
+  check_at_most(creating, "receive_sges", options.receive_sges, device.max_sge, name);
+  check_at_most(creating, "psn", options.psn.value_or(0), max_psn, "the protocol");
+  check_at_most(creating, "retries", options.retries, 7, "the protocol");
+  check_at_most(creating, "rnr_retries", options.rnr_retries, 7, "the protocol");
+}
+
+/// The top bit of a key tells full members from limited ones, and does not name the partition.
+std::uint16_t find_pkey(const Context& context, const Port& port, std::uint16_t wanted) {
+  constexpr std::uint16_t partition = 0x7fff;
+  std::optional<std::uint16_t> found;
+  std::vector<std::uint16_t> table;
+  for (std::uint16_t index = 0; index < port.native.pkey_tbl_len; ++index) {
+    __be16 stored = 0;
+    check(calls(context).query_pkey(context.native(), port.number, index, &stored),
+          "reading the partition table", context);
+    const std::uint16_t key = be16toh(stored);
+    if ((key & partition) == 0) continue;
+    if (key == wanted) return index;
+    if (!found && (key & partition) == (wanted & partition)) found = index;
+    table.push_back(key);
+  }
+  if (found) return *found;
+  fail(Errc::no_device, creating,
+       fmt::format("{} is in no partition with P_Key {:#06x}", context.name(), wanted),
+       fmt::format("Leave pkey and VERBENA_PKEY unset, or give one of {:#06x}.",
+                   fmt::join(table, ", ")));
+}
+
+Remote possible_access(const Context& context, QpType type) {
+  if (!is_target(type) || !is_connected(type)) return Remote::none;
+  if (!is_reliable(type)) return Remote::write;
+  return context.supports(Feature::atomics) ? Remote::all : Remote::read_write;
+}
+
+std::optional<Feature> feature_for(QpType type) {
+  switch (type) {
+    case QpType::uc: return Feature::unreliable_connected;
+    case QpType::ud: return Feature::unreliable_datagram;
+    case QpType::xrc_initiator:
+    case QpType::xrc_target: return Feature::xrc;
+    case QpType::dc_initiator:
+    case QpType::dc_target: return Feature::dynamically_connected;
+    case QpType::raw_packet: return Feature::raw_packet;
+    default: return std::nullopt;
+  }
+}
+
+Endpoint local_endpoint(const Context& context, const QueuePairState& qp) {
+  const ibv_device_attr& device = context.attributes();
+  const GidEntry gid = qp.type == QpType::raw_packet ? GidEntry{} : context.gid();
+  return {.type = qp.type,
+          .psn = qp.options.psn.value_or(randombytes_random() & max_psn),
+          .lid = qp.port.lid,
+          .gid = gid.gid,
+          .gid_index = static_cast<std::uint8_t>(gid.index),
+          .mtu = std::min(qp.port.mtu, qp.options.mtu.value_or(qp.port.mtu)),
+          .read_depth = static_cast<std::uint8_t>(
+              std::min({device.max_qp_rd_atom, device.max_qp_init_rd_atom,
+                        int{qp.options.read_depth.value_or(255)}})),
+          .max_message_bytes = qp.port.max_message_bytes,
+          .key = qp.options.key,
+          .allows_writes = allows(qp.options.access, Remote::write),
+          .fabric = fabric_of(context.device()),
+          .link_layer = qp.port.link_layer,
+          .gid_type = gid.type};
+}
+
+/// No call reveals the inline limit; a device just refuses to exceed it.
+void create_native(const Context& context, QueuePairState& qp, const QueuePairAttributes& wanted) {
+  const bool dc = qp.type == QpType::dc_initiator || qp.type == QpType::dc_target;
+  std::vector<std::uint32_t> inline_sizes = {64, 32, 0};
+  if (qp.options.inline_bytes) inline_sizes = {*qp.options.inline_bytes};
+  if (!is_initiator(qp.type)) inline_sizes = {0};
+
+  int error = 0;
+  for (const std::uint32_t bytes : inline_sizes) {
+    QueuePairAttributes attempt = wanted;
+    attempt.extended.cap.max_inline_data = bytes;
+    qp.native = {dc ? mlx5::create_dc_qp(context, attempt.extended, qp.type, qp.options.key)
+                    : attempt.create(context),
+                 {calls(context).destroy_qp}};
+    error = errno;
+    qp.capacity = attempt.extended.cap;
+    if (qp.native) return;
+  }
+
+  if (const auto feature = feature_for(qp.type)) context.require(*feature);
+  if (error == EINVAL && inline_sizes.back() > 0) {
+    fail(errno_code(error), creating,
+         fmt::format("{} refused these sizes, with inline_bytes {}", context.name(),
+                     inline_sizes.back()),
+         "Leave inline_bytes unset to get what the device can do.");
+  }
+  if (error == EPERM && qp.type == QpType::raw_packet) {
+    fail(errno_code(error), creating, "raw packet queue pairs need the capability CAP_NET_RAW");
+  }
+  fail_call(error, creating, context.name());
+}
+
+}  // namespace
+}  // namespace detail
+
+detail::QueuePairBase ProtectionDomain::create_any_qp(QpType type, const CompletionQueue& send_cq,
+                                                      const CompletionQueue& receive_cq,
+                                                      const QueuePairOptions& options) const {
+  using namespace detail;
+  const Context& context = this->context();
+  check_options(context, options);
+  for (const CompletionQueue* cq : {&send_cq, &receive_cq}) {
+    if (!*cq || cq->native()->context != context.native()) {
+      fail(Errc::invalid_argument, creating,
+           "a completion queue is empty, or belongs to another context",
+           "Create it from pd.context().");
+    }
+  }
+
+  auto qp = std::make_shared<QueuePairState>();
+  qp->type = type;
+  qp->pd = share();
+  qp->send_cq = send_cq.share();
+  qp->receive_cq = receive_cq.share();
+  qp->options = options;
+  qp->options.route = resolve_route(context, options.route);
+  qp->options.access = options.access & possible_access(context, type);
+  qp->port = context.port();
+  qp->local = local_endpoint(context, *qp);
+  const auto pkey = qp->options.route.pkey;
+  const std::uint16_t pkey_index = pkey ? find_pkey(context, qp->port, *pkey) : 0;
+
+  QueuePairAttributes attributes;
+  attributes.extended = {
+      .send_cq = send_cq.native(),
+      .recv_cq = receive_cq.native(),
+      .cap = {options.send_depth, options.receive_depth, options.send_sges, options.receive_sges},
+      .qp_type = to_native(type),
+      .sq_sig_all = options.signal_all,
+      .comp_mask = IBV_QP_INIT_ATTR_PD,
+      .pd = native()};
+  create_native(context, *qp, attributes);
+  qp->local.qp_number = qp->native->qp_num;
+
+  const Transition init = transition_to_init(*qp, pkey_index);
+  auto handle = make_handle<QueuePairBase>(std::move(qp));
+  handle.modify(init.attributes, init.mask);
+  return handle;
+}
+
+}  // namespace verbena

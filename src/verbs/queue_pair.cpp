@@ -1,0 +1,103 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include <verbena/verbs/queue_pair.hpp>
+
+#include "verbs/qp_attributes.hpp"
+#include "verbs/reachability.hpp"
+#include "verbs/state.hpp"
+
+namespace verbena::detail {
+
+const Endpoint& QueuePairBase::endpoint() const noexcept { return state()->local; }
+const Endpoint& QueuePairBase::peer() const noexcept { return state()->remote; }
+const Path& QueuePairBase::path() const noexcept { return state()->path; }
+const ibv_qp_cap& QueuePairBase::capacity() const noexcept { return state()->capacity; }
+const ProtectionDomain& QueuePairBase::pd() const noexcept { return state()->pd; }
+const CompletionQueue& QueuePairBase::send_cq() const noexcept { return state()->send_cq; }
+const CompletionQueue& QueuePairBase::receive_cq() const noexcept { return state()->receive_cq; }
+
+ibv_qp_attr QueuePairBase::query() const {
+  constexpr int everything = IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+                             IBV_QP_QKEY | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_TIMEOUT |
+                             IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_RQ_PSN | IBV_QP_SQ_PSN |
+                             IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_MAX_DEST_RD_ATOMIC |
+                             IBV_QP_MIN_RNR_TIMER | IBV_QP_CAP | IBV_QP_DEST_QPN;
+  // The mlx5 driver refuses to be asked more of a DC target.
+  constexpr int of_dc_target = IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX |
+                               IBV_QP_PORT | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_MIN_RNR_TIMER;
+  const int mask = state()->type == QpType::dc_target ? of_dc_target : everything;
+  ibv_qp_attr attributes{};
+  ibv_qp_init_attr creation{};
+  const Context& context = pd().context();
+  check(calls(context).query_qp(native(), &attributes, mask, &creation), "querying a queue pair",
+        context);
+  return attributes;
+}
+
+QpState QueuePairBase::query_state() const { return static_cast<QpState>(query().qp_state); }
+
+void QueuePairBase::modify(const ibv_qp_attr& attributes, int mask) const {
+  ibv_qp_attr copy = attributes;
+  const Context& context = pd().context();
+  check(calls(context).modify_qp(native(), &copy, mask), "modifying a queue pair", context);
+}
+
+std::error_code QueuePairBase::set_error() const noexcept {
+  ibv_qp_attr attributes{.qp_state = IBV_QPS_ERR};
+  const int error = to_errno(calls(pd().context()).modify_qp(native(), &attributes, IBV_QP_STATE));
+  return error == 0 ? std::error_code{} : errno_code(error);
+}
+
+void QueuePairBase::record_peer(const Endpoint& remote) const {
+  const Endpoint& local = endpoint();
+  state()->remote = remote;
+  state()->path = {std::min(local.mtu, remote.mtu), std::min(local.read_depth, remote.read_depth),
+                   std::min(local.max_message_bytes, remote.max_message_bytes)};
+}
+
+void QueuePairBase::make_ready() const {
+  for (const Transition& step : transitions_to_ready(*state())) modify(step.attributes, step.mask);
+}
+
+void QueuePairBase::connect(const Endpoint& remote) const {
+  check_reachable("handshake", endpoint(), remote);
+  record_peer(remote);
+  try {
+    make_ready();
+  } catch (const Error& error) {
+    // On RoCE this is where the kernel looks up the route and the next hop's MAC address.
+    throw Error(error.code(),
+                {.operation = "handshake",
+                 .peer = to_string(remote),
+                 .cause = error.cause(),
+                 .remedy = fmt::format("Check that GID {} ({}) here has a route to that address, "
+                                       "or choose another with VERBENA_GID_INDEX.",
+                                       endpoint().gid_index, to_string(endpoint().gid))});
+  }
+}
+
+Error QueuePairBase::error(Status status, std::uint32_t vendor_error,
+                           Error::Details details) const {
+  const Explanation words = explain(status);
+  const QueuePairState& qp = *state();
+  if (details.operation.empty()) details.operation = "a request";
+  details.cause = words.cause;
+  if (status == Status::retry_exceeded) {
+    details.cause = fmt::format("no acknowledgement after {} retries", qp.options.retries);
+  }
+  details.cause += fmt::format(" (status {}", static_cast<int>(status));
+  details.cause += vendor_error != 0 ? fmt::format(", vendor error {:#x})", vendor_error) : ")";
+
+  details.remedy = fmt::format("{}\nThis end is {} on {}", words.remedy, to_string(qp.local),
+                               pd().context().name());
+  if (has_fixed_peer(qp.type)) {
+    if (details.peer.empty()) details.peer = to_string(qp.remote);
+    details.remedy += fmt::format("; the other is {}", to_string(qp.remote));
+  }
+  details.remedy += '.';
+  return {status, std::move(details)};
+}
+
+}  // namespace verbena::detail

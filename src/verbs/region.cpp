@@ -1,0 +1,143 @@
+#include <fmt/format.h>
+
+#include <limits>
+
+#include <verbena/verbs/region.hpp>
+
+#include "verbs/region_state.hpp"
+
+namespace verbena {
+namespace detail {
+namespace {
+
+constexpr unsigned remote_access = static_cast<unsigned>(Remote::all);
+
+[[noreturn]] void fail_registration(int error, const RegionState& region) {
+  const std::string operation = fmt::format("registering {} bytes", region.whole.bytes);
+  const std::string device = region.pd.context().name();
+  if (std::string remedy = locked_memory_remedy();
+      !remedy.empty() && (error == ENOMEM || error == EPERM)) {
+    fail(errno_code(error), operation,
+         fmt::format("{} could not pin them, probably for the limit on locked memory", device),
+         std::move(remedy));
+  }
+  if (error == EFAULT) {
+    fail(errno_code(error), operation, "the memory is not mapped, or not writable",
+         "Register read-only memory as a span of const elements.");
+  }
+  fail_call(error, operation, device);
+}
+
+void register_region(RegionState& region) {
+  if (region.whole.bytes == 0) return;  // Devices refuse that, and no request needs its key.
+  ibv_mr* mr = region.registrar(region.access);
+  // A kernel that predates the optional flags refuses them, where a later one ignores them.
+  if (mr == nullptr && (region.access & IBV_ACCESS_RELAXED_ORDERING) != 0) {
+    region.access &= ~unsigned{IBV_ACCESS_RELAXED_ORDERING};
+    mr = region.registrar(region.access);
+  }
+  if (mr == nullptr) fail_registration(errno, region);
+  region.native = {mr, {calls(region.pd.context()).dereg_mr}};
+  region.lkey = mr->lkey;
+}
+
+Registration register_host_memory(const ProtectionDomain& pd, const void* memory, std::size_t bytes,
+                                  unsigned access, std::shared_ptr<void> owner) {
+  const auto address = reinterpret_cast<std::uint64_t>(memory);
+  auto region = std::make_shared<RegionState>();
+  region->memory = std::move(owner);
+  region->registrar = [=, call = calls(pd.context()).reg_mr_iova2,
+                       domain = pd.native()](unsigned flags) {
+    return call(domain, const_cast<void*>(memory), bytes, address, flags);
+  };
+  return make_registration(pd, std::move(region), address, bytes, access);
+}
+
+}  // namespace
+
+unsigned access_flags(const Context& context, const RegionOptions& options, bool writable) {
+  if (!writable && (options.remote & (Remote::write | Remote::atomic)) != Remote::none) {
+    fail(Errc::invalid_argument, "registering memory",
+         "peers cannot be allowed to change const memory");
+  }
+  if (options.on_demand) context.require(Feature::on_demand_paging);
+  if (options.windows && !context.supports(Feature::type1_windows)) {
+    context.require(Feature::type2_windows);
+  }
+  unsigned access = static_cast<unsigned>(options.remote) | options.native_access;
+  if (writable) access |= IBV_ACCESS_LOCAL_WRITE;
+  if (options.windows) access |= IBV_ACCESS_MW_BIND;
+  if (options.relaxed_ordering) access |= IBV_ACCESS_RELAXED_ORDERING;
+  if (options.on_demand) access |= IBV_ACCESS_ON_DEMAND;
+  return access;
+}
+
+Registration make_registration(const ProtectionDomain& pd, std::shared_ptr<RegionState> region,
+                               std::uint64_t address, std::size_t bytes, unsigned access) {
+  const RawSlice whole{address, bytes, region.get()};
+  region->domain = pd.native();
+  region->pd = pd.share();
+  region->whole = whole;
+  region->access = access;
+  register_region(*region);
+  return {std::move(region), whole};
+}
+
+ibv_mr* Registration::native() const noexcept { return state_ ? state_->native.get() : nullptr; }
+
+Remote Registration::rights() const noexcept {
+  return static_cast<Remote>(state_ ? state_->access & remote_access : 0);
+}
+
+RemoteBytes Registration::remote() const {
+  if (rights() == Remote::none) {
+    fail(Errc::invalid_argument, "sharing a region", "it grants no remote rights",
+         "Allocate or register it with Remote::read, Remote::write or Remote::atomic.");
+  }
+  return {whole_.address, whole_.bytes, native() != nullptr ? native()->rkey : 0};
+}
+
+void Registration::revoke() {
+  constexpr unsigned granted = remote_access | IBV_ACCESS_MW_BIND;
+  if (!state_ || (state_->access & granted) == 0) return;
+  if (state_->native) {
+    const Context& context = state_->pd.context();
+    check(calls(context).dereg_mr(state_->native.get()), "revoking a region", context);
+    std::ignore = state_->native.release();
+  }
+  state_->access &= ~granted;
+  register_region(*state_);
+}
+
+}  // namespace detail
+
+detail::Registration ProtectionDomain::allocate_bytes(std::size_t count, std::size_t element_bytes,
+                                                      const RegionOptions& options) const {
+  const unsigned access = detail::access_flags(context(), options, true);
+  if (count == 0) return detail::register_host_memory(*this, nullptr, 0, access, nullptr);
+
+  const abi::ControlTable& calls = detail::calls(context());
+  const bool addressable = count <= std::numeric_limits<std::ptrdiff_t>::max() / element_bytes;
+  const std::size_t bytes = count * element_bytes;
+  void* memory = addressable ? calls.allocate(bytes) : nullptr;
+  if (memory == nullptr) {
+    const int error = addressable ? errno : ENOMEM;
+    const auto operation = fmt::format("allocating {} elements of {} bytes", count, element_bytes);
+    if (error != ENOMEM) detail::fail_call(error, operation, context().name());
+    detail::fail(errno_code(error), operation, "there is not enough memory or address space");
+  }
+  std::shared_ptr<void> owner(memory, [&calls, bytes, creator = getpid()](void* pages) {
+    // A forked child does not inherit the pages, and may have others at their address.
+    if (creator == getpid()) calls.deallocate(pages, bytes);
+  });
+  return detail::register_host_memory(*this, memory, bytes, access, std::move(owner));
+}
+
+detail::Registration ProtectionDomain::register_bytes(std::span<const std::byte> memory,
+                                                      bool writable,
+                                                      const RegionOptions& options) const {
+  return detail::register_host_memory(*this, memory.data(), memory.size(),
+                                      detail::access_flags(context(), options, writable), nullptr);
+}
+
+}  // namespace verbena
