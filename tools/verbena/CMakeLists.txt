@@ -7,6 +7,8 @@ target_compile_definitions(verbena_command PRIVATE VERBENA_VERSION="${PROJECT_VE
 # Parsing flags needs no speed, and optimizing CLI11 is slow.
 target_compile_options(verbena_command PRIVATE -O0)
 
+add_subdirectory(bench/harness)
+
 add_executable(verbena_cli
   main.cpp
   run.cpp

@@ -1,0 +1,17 @@
+# verbena_add_peer(NAME SOURCE...) makes bench/NAME, which takes the arguments of `verbena bench`.
+function(verbena_add_peer name)
+  add_executable(bench_${name} ${ARGN})
+  target_link_libraries(bench_${name} PRIVATE verbena_harness)
+  set_target_properties(bench_${name} PROPERTIES OUTPUT_NAME ${name}
+                        RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+endfunction()
+
+verbena_add_peer(ring ring.cpp)
+
+# scripts/compare sets ucx_DIR. Only it and scripts/lint need UCX, so nothing else builds this.
+find_package(ucx CONFIG QUIET)
+if(ucx_FOUND)
+  verbena_add_peer(ucx ucx.cpp)
+  target_link_libraries(bench_ucx PRIVATE ucx::ucp ucx::ucs)
+  set_target_properties(bench_ucx PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
