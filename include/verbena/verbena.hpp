@@ -5,6 +5,7 @@
 #include <verbena/channel/channel.hpp>
 #include <verbena/channel/connect.hpp>
 #include <verbena/channel/listener.hpp>
+#include <verbena/channel/messenger.hpp>
 #include <verbena/channel/poller.hpp>
 #include <verbena/channel/prepared_channel.hpp>
 #include <verbena/deadline.hpp>
