@@ -14,6 +14,20 @@ namespace {
 /// For the calls that report failure as -1 and `errno`.
 int as_minus_one(int error) noexcept { return error == 0 ? 0 : -1; }
 
+/// Brackets a change to a region in which receives may be posted.
+class ReceivesInDoubt {
+ public:
+  explicit ReceivesInDoubt(const ibv_mr& region) : context_(Context::of(region.context).self) {
+    context_->for_each_queue_pair([&](QueuePair& each) { each.doubt_receives(region.lkey); });
+  }
+  ~ReceivesInDoubt() { context_->for_each_queue_pair(std::mem_fn(&QueuePair::recheck_receives)); }
+  ReceivesInDoubt(const ReceivesInDoubt&) = delete;
+  ReceivesInDoubt& operator=(const ReceivesInDoubt&) = delete;
+
+ private:
+  std::shared_ptr<Context> context_;
+};
+
 constexpr void offer_device_calls(abi::ControlTable& table) noexcept {
   table.get_device_guid = [](ibv_device* device) -> __be64 {
     return static_cast<Device*>(device)->guid;
@@ -70,17 +84,18 @@ constexpr void offer_memory_calls(abi::ControlTable& table) noexcept {
   };
   table.rereg_mr = [](ibv_mr* mr, int flags, ibv_pd* pd, void* memory, std::size_t bytes,
                       int access) -> int {
-    Context& context = Context::of(mr->context);
-    if (context.node->inherited()) return as_minus_one(errno = EPERM);
-    context.for_each_queue_pair(std::mem_fn(&QueuePair::doubt_receives));
-    const int error = context.attempt("ibv_rereg_mr", [&] {
+    const int error = control_call(mr->context, "ibv_rereg_mr", [&] {
+      const ReceivesInDoubt doubt(*mr);
       static_cast<Region*>(mr)->change(flags, static_cast<Domain*>(pd), memory, bytes,
                                        static_cast<unsigned>(access));
     });
-    context.for_each_queue_pair(std::mem_fn(&QueuePair::recheck_receives));
     return error == 0 ? 0 : IBV_REREG_MR_ERR_INPUT;  // The old region is still valid.
   };
-  table.dereg_mr = [](ibv_mr* mr) { return destroy(static_cast<Region*>(mr), "ibv_dereg_mr"); };
+  table.dereg_mr = [](ibv_mr* mr) {
+    if (Context::of(mr->context).node->inherited()) return 0;
+    const ReceivesInDoubt doubt(*mr);
+    return destroy(static_cast<Region*>(mr), "ibv_dereg_mr");
+  };
   table.allocate = [](std::size_t bytes) {
     void* memory = nullptr;
     attempt([&] { memory = Node::allocate(bytes); }, [](const char*) {});

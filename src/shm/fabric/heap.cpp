@@ -140,18 +140,33 @@ bool Heap::deallocate(void* memory) {
   return true;
 }
 
+const Heap::Placed* Heap::holding(const std::byte* memory) const {
+  const auto after = allocations_.upper_bound(memory);
+  if (after == allocations_.begin()) return nullptr;
+  const Placed& placed = *std::prev(after);
+  return std::less{}(memory,
+                     static_cast<const std::byte*>(placed.first) + placed.second.extent.bytes)
+             ? &placed
+             : nullptr;
+}
+
 std::uint64_t Heap::offset_of(const std::byte* memory, std::size_t bytes) const {
   const std::lock_guard lock(mutex_);
-  const auto after = allocations_.upper_bound(memory);
-  if (after == allocations_.begin()) return 0;
-  const auto& [first, allocation] = *std::prev(after);
-  const auto skipped =
-      reinterpret_cast<std::uintptr_t>(memory) - reinterpret_cast<std::uintptr_t>(first);
-  if (allocation.is_private || skipped + bytes > allocation.extent.bytes) return 0;
+  const Placed* placed = holding(memory);
+  if (placed == nullptr) return 0;
+  const auto& [first, allocation] = *placed;
+  const auto skipped = static_cast<std::uint64_t>(memory - first);
+  if (allocation.is_private || bytes > allocation.extent.bytes - skipped) return 0;
   return allocation.extent.offset + skipped;
 }
 
-std::pair<std::byte* const, Heap::Allocation>* Heap::holding(std::uint64_t offset) {
+int Heap::count_region(const std::byte* memory, int change) {
+  const std::lock_guard lock(mutex_);
+  const Placed* placed = holding(memory);
+  return placed != nullptr ? placed->second.regions += change : 0;
+}
+
+Heap::Placed* Heap::holding(std::uint64_t offset) {
   for (auto& entry : allocations_) {
     if (entry.second.extent.overlaps({offset, 1})) return &entry;
   }

@@ -82,6 +82,9 @@ class Heap {
   /// Where the bytes lie, if within one allocation that peers may still map; else zero.
   [[nodiscard]] std::uint64_t offset_of(const std::byte* memory, std::size_t bytes) const;
 
+  /// Adds to the number of regions in the allocation that holds `memory`. Returns it, or zero.
+  int count_region(const std::byte* memory, int change);
+
   /// Stops `offset_of` from finding the allocation that holds `offset`, and returns it.
   Extent make_private(std::uint64_t offset);
   /// Gives the program private copies of these pages of such an allocation, in place. Stores by
@@ -97,11 +100,15 @@ class Heap {
   struct Allocation {
     Extent extent;
     bool is_private = false;
+    mutable int regions = 0;
   };
 
+  using Placed = std::pair<std::byte* const, Allocation>;
+
+  [[nodiscard]] const Placed* holding(const std::byte* memory) const;
   void grow();
   void add_free(Extent extent);
-  std::pair<std::byte* const, Allocation>* holding(std::uint64_t offset);
+  Placed* holding(std::uint64_t offset);
 
   std::shared_ptr<HeapView> view_;
   Directory* directory_ = nullptr;

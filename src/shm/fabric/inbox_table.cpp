@@ -39,20 +39,40 @@ void InboxTable::replace(std::uint32_t index, std::uint64_t offset) {
       heap_.directory().inboxes[index].exchange(offset / page_bytes << Directory::attachment_bits);
   if (const auto node = open_.extract(index); !node.empty()) {
     const Entry& entry = node.mapped();
-    const auto attachments = static_cast<std::uint32_t>(old % (1U << Directory::attachment_bits));
     const bool died = entry.requester && entry.requester->gone();
-    closed_.push_back({entry.inbox, entry.extent, died ? 0 : attachments, entry.requester});
-    constexpr std::uint64_t kept = offsetof(Inbox, slots);
-    heap_.discard({entry.extent.offset + kept, entry.extent.bytes - kept});
+    if (died) {
+      heap_.release(entry.extent);
+    } else {
+      closed_.push_back({entry.inbox, entry.extent, old, entry.requester});
+    }
+    // A connected requester may have answers to collect, but datagram senders linger with none.
+    if (constexpr std::uint64_t kept = offsetof(Inbox, slots); !entry.requester) {
+      heap_.discard({entry.extent.offset + kept, entry.extent.bytes - kept});
+    }
   }
+  reap();
+}
 
+void InboxTable::reap() {
   std::erase_if(closed_, [&](const Closed& closed) {
     const auto requester = closed.requester.lock();
+    const std::uint64_t attached = closed.attachments - closed.inbox->notices.detachments;
     const bool unused =
-        closed.inbox->notices.detachments >= closed.attachments || (requester && requester->gone());
+        (attached & Directory::attachment_mask) == 0 || (requester && requester->gone());
     if (unused) heap_.release(closed.extent);
     return unused;
   });
+
+  // Asking after a process that is no longer a peer takes system calls, so they take turns.
+  if (closed_.size() < 2) return;
+  const Closed oldest = closed_.front();
+  closed_.pop_front();
+  const std::uint32_t requester = oldest.inbox->terms.requester;
+  if (requester != 0 && call_node(node_of(requester)).error == ECONNREFUSED) {
+    heap_.release(oldest.extent);
+  } else {
+    closed_.push_back(oldest);
+  }
 }
 
 }  // namespace verbena::shm

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
-#include <vector>
 
 #include "shm/fabric/heap.hpp"
 #include "shm/fabric/layout.hpp"
@@ -40,17 +40,18 @@ class InboxTable {
   struct Closed {
     Inbox* inbox;
     Extent extent;
-    std::uint32_t attachments;
+    std::uint64_t attachments;  ///< In the low bits, as in the directory.
     /// Weak, since a closed inbox must not keep a descriptor open.
     std::weak_ptr<Peer> requester;
   };
 
   void replace(std::uint32_t index, std::uint64_t offset);
+  void reap();
 
   Heap& heap_;
   std::mutex mutex_;
   std::map<std::uint32_t, Entry> open_;
-  std::vector<Closed> closed_;
+  std::deque<Closed> closed_;
 };
 
 }  // namespace verbena::shm

@@ -74,6 +74,9 @@ KeyTable::Record& KeyTable::issue(Record::Kind kind, std::uint32_t domain) {
 void KeyTable::publish(Record& record, const RegionTerms& terms, std::uint32_t only_through) {
   Grant& grant = heap_.directory().grants[grant_index(record.key)];
   const std::uint64_t heap_offset = heap_.offset_of(terms.memory, terms.length);
+  if (record.kind == Record::Kind::region && heap_.count_region(terms.memory, 1) > 1) {
+    heap_.directory().aliased = true;
+  }
   grant.start = terms.start;
   grant.length = terms.length;
   grant.memory = terms.memory;
@@ -89,14 +92,22 @@ void KeyTable::withdraw(std::uint32_t index, std::unique_lock<std::mutex>& lock)
   if (record.windows != 0) {
     refuse(EBUSY, "{} memory windows are still bound to the region", record.windows);
   }
-  const std::uint32_t region = std::exchange(record.region, 0);
-  if (const std::uint64_t stamp = heap_.directory().grants[index].stamp.exchange(0); stamp != 0) {
+  Grant& grant = heap_.directory().grants[index];
+  if (const std::uint64_t stamp = grant.stamp.exchange(0); stamp != 0) {
+    record.leaving = static_cast<std::uint32_t>(stamp);
     ++withdrawals_;
-    lock.unlock();
-    revoker_.after_withdrawing(static_cast<std::uint32_t>(stamp));
-    lock.lock();
+    if (record.kind == Record::Kind::region) heap_.count_region(grant.memory, -1);
   }
-  if (region != 0) --records_[region].windows;
+  // Another thread may have begun this withdrawal. Both must see it through.
+  const std::uint32_t key = record.leaving;
+  const std::uint16_t version = record.version;
+  if (key == 0) return;
+  lock.unlock();
+  revoker_.after_withdrawing(key);
+  lock.lock();
+  if (record.version != version) return;
+  record.leaving = 0;
+  if (record.region != 0) --records_[std::exchange(record.region, 0)].windows;
 }
 
 std::uint32_t KeyTable::add_region(const RegionTerms& terms) {

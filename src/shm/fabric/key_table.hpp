@@ -117,6 +117,7 @@ class KeyTable {
 
     Kind kind = Kind::unused;
     std::uint32_t key = 0;
+    std::uint32_t leaving = 0;  ///< A withdrawn key that somebody may still be using.
     std::uint32_t domain = 0;
     std::uint16_t uses = 0;     ///< Makes the generation of each key.
     std::uint16_t version = 0;  ///< Tells stamps apart that have the same key and rights.

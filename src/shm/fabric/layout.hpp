@@ -88,6 +88,8 @@ using IndexSet = std::array<std::atomic<std::uint64_t>, indices_per_node / 64>;
 struct Directory {
   /// A robust futex that the service thread holds, so the kernel marks it when the process ends.
   std::atomic<std::uint32_t> lifeline;
+  /// Some allocation has had two regions at once, so a key's rights say little about its memory.
+  std::atomic<bool> aliased;
   bool has_heavy_fence;
   std::uint64_t service_doorbell;
 
@@ -97,6 +99,8 @@ struct Directory {
   /// By queue pair: its inbox's page number above, and below how many senders have attached to it.
   alignas(apart) std::array<std::atomic<std::uint64_t>, indices_per_node> inboxes;
   static constexpr unsigned attachment_bits = 24;
+  static constexpr std::uint64_t attachment_mask =
+      (1U << attachment_bits) - 1;  ///< The count wraps.
 
   std::array<Bell, max_completion_queues> bells;
   std::array<Grant, max_keys> grants;
@@ -212,8 +216,8 @@ struct Inbox {
   /// Written by the owner, with release, as it works.
   struct alignas(apart) Progress {
     std::atomic<std::uint32_t> consumed;
-    std::atomic<std::uint64_t> credit;   ///< A `Credit`.
-    std::atomic<std::uint32_t> starved;  ///< One past the last slot that found its SRQ empty.
+    std::atomic<std::uint64_t> credit;  ///< A `Credit`.
+    std::atomic<bool> starved;          ///< The next slot waits for a receive on the SRQ.
   } progress;
 
   /// Says where the requester is accessing the owner's memory. See fabric/revocation.hpp.
@@ -222,6 +226,8 @@ struct Inbox {
     std::atomic<std::uint32_t> key;
     std::atomic<std::uint64_t> heap_offset;
     std::atomic<std::uint32_t> bytes;
+    std::atomic<std::uint32_t>
+        evicted_epoch;          ///< The owner's note of the access that it gave up on.
     std::atomic<bool> evicted;  ///< Set by the owner: the access went to pages that it has left.
   } busy;
 
@@ -246,7 +252,7 @@ struct Inbox {
   };
 
   void start_counters() noexcept {
-    progress.consumed = progress.starved = writer.published = writer.reusable = first_count;
+    progress.consumed = writer.published = writer.reusable = first_count;
     progress.credit = std::bit_cast<std::uint64_t>(Credit{first_count, 0});
     writer.staged = 0U - staging_bytes;
   }
@@ -256,6 +262,12 @@ struct Inbox {
     return reinterpret_cast<Advert*>(this + 1)[receive & terms.receive_mask];
   }
   Slot& slot(std::uint32_t position) noexcept { return slots[position % slot_count]; }
+  /// Whether the slot has been written in the lap of `position`.
+  bool holds(std::uint32_t position) noexcept {
+    const auto header =
+        std::bit_cast<Header>(slot(position).header.load(std::memory_order_acquire));
+    return (header.flags & Header::odd_lap) == lap_flag(position);
+  }
   std::byte* staged(Fragment fragment) noexcept {
     return &staging[std::size_t{fragment.staging_line} * line_bytes];
   }

@@ -10,6 +10,7 @@ bool Link::attach() noexcept {
   heap_ = &peer_->heap();
   paired_ = has_heavy_fence && directory_->has_heavy_fence;
 
+  constexpr std::uint64_t mask = Directory::attachment_mask;
   auto& entry = directory_->inboxes[index_of(queue_pair_)];
   std::uint64_t seen = entry;
   Inbox* inbox = nullptr;
@@ -17,7 +18,7 @@ bool Link::attach() noexcept {
     if (seen == 0) return false;
     inbox = reinterpret_cast<Inbox*>(heap_->at((seen >> Directory::attachment_bits) * page_bytes));
     if (inbox == nullptr) return false;
-  } while (!entry.compare_exchange_weak(seen, seen + 1));
+  } while (!entry.compare_exchange_weak(seen, (seen & ~mask) | ((seen + 1) & mask)));
 
   inbox_ = inbox;
   if (!open()) detach();
@@ -57,6 +58,7 @@ void Link::mark_ready() const noexcept {
 
 void Link::announce_completion(bool solicited) const noexcept {
   mark_ready();
+  ring_if_unrung(*bell(), *via_);
   fire(*bell(), solicited, *via_);
 }
 

@@ -42,6 +42,11 @@ class Link {
   [[nodiscard]] Inbox& inbox() const noexcept { return *inbox_; }
   [[nodiscard]] const Inbox::Terms& terms() const noexcept { return inbox_->terms; }
 
+  /// Whether a posted receive may lie in memory that one-sided requests reach without the ring.
+  [[nodiscard]] bool exposed() const noexcept {
+    return terms().exposed.load(std::memory_order_relaxed) ||
+           directory_->aliased.load(std::memory_order_relaxed);
+  }
   [[nodiscard]] bool open() const noexcept {
     return inbox_->terms.open.load(std::memory_order_acquire) && is_alive(*directory_);
   }
@@ -129,15 +134,21 @@ class Link {
 
   /// Calls `function(std::byte*)` on the first `bytes` of `place`, at most `direct_chunk_bytes`.
   template <class Function>
-  [[gnu::always_inline]] Access access(const Place& place, std::uint32_t bytes,
-                                       Function function) const noexcept {
+  [[gnu::always_inline]] Access access(Operation operation, const Place& place, std::uint32_t bytes,
+                                       Function function) noexcept {
+    // A read must not pass an earlier write, which may still be in this core's store buffer.
+    if (std::exchange(wrote_, operation != Operation::read) && operation == Operation::read)
+      full_fence();
     return behind_busy_flag(
         inbox_->busy, place.key, {place.heap_offset, bytes}, paired_,
         [&] {
           return open() &&
                  place.permit.grant->stamp.load(std::memory_order_acquire) == place.permit.stamp;
         },
-        [&] { function(place.memory); });
+        [&] {
+          function(place.memory);
+          std::atomic_thread_fence(std::memory_order_acquire);
+        });
   }
 
   /// The ways to get a cold owner's attention. Its next poll looks at the inbox after any of them.
@@ -162,6 +173,7 @@ class Link {
   Directory* directory_ = nullptr;
   HeapView* heap_ = nullptr;
   bool paired_ = false;
+  bool wrote_ = false;
   std::uint32_t queue_pair_;
   const Doorbell* via_;
   std::shared_ptr<Peer> peer_;

@@ -40,6 +40,7 @@ class Node {
   KeyTable keys{heap, inboxes};
   Service service{heap};
   PeerTable peers{service.node_id(), heap};
+  std::mutex among_wide_atomics;
 
  private:
   static void before_fork() noexcept;

@@ -5,6 +5,14 @@
 #include "shm/system/refusal.hpp"
 
 namespace verbena::shm {
+namespace {
+
+void ring(Bell& bell, const Doorbell& via) noexcept {
+  via.ring(bell.doorbell);
+  bell.state &= ~std::uint32_t{Bell::unrung};
+}
+
+}  // namespace
 
 void call_service(Directory& directory, std::uint32_t index, const Doorbell& via) noexcept {
   directory.service_calls[index / 64] |= 1ULL << index % 64;
@@ -20,11 +28,12 @@ void fire(Bell& bell, bool solicited, const Doorbell& via) noexcept {
          !bell.state.compare_exchange_weak(state,
                                            ((state & ~armed) | Bell::unrung) + Bell::one_event)) {
   }
-  // Ringing for another's event covers for a sender that stopped right after counting it.
-  if ((state & (trigger | Bell::unrung)) == 0) return;
-  const std::uint64_t doorbell = bell.doorbell;
-  via.ring(doorbell);
-  bell.state &= ~std::uint32_t{Bell::unrung};
+  if ((state & trigger) != 0) ring(bell, via);
+}
+
+void ring_if_unrung(Bell& bell, const Doorbell& via) noexcept {
+  const std::uint32_t state = bell.state;
+  if ((state & Bell::unrung) != 0 && state >= Bell::one_event) ring(bell, via);
 }
 
 Peer::Peer(const Heap& heap) noexcept

@@ -24,6 +24,8 @@ void call_service(Directory& directory, std::uint32_t index, const Doorbell& via
 
 /// Makes a completion event, if the queue is armed for this kind of completion.
 void fire(Bell& bell, bool solicited, const Doorbell& via) noexcept;
+/// Rings for an event whose maker has not, since it may have died right after counting it.
+void ring_if_unrung(Bell& bell, const Doorbell& via) noexcept;
 
 /// Another node, or this one as its own queue pairs see it. Thread-safe.
 class Peer {

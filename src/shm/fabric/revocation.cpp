@@ -22,6 +22,10 @@ struct Sighting {
   Extent chunk;
 
   [[nodiscard]] Inbox::Busy& busy() const noexcept { return entry->inbox->busy; }
+  void evict() const noexcept {
+    busy().evicted_epoch = epoch;
+    busy().evicted = true;
+  }
   [[nodiscard]] bool over() const noexcept {
     return busy().epoch != epoch || (entry->requester && entry->requester->gone());
   }
@@ -35,7 +39,7 @@ std::vector<Sighting> stuck_among(const Entries& entries, Concerns concerns) {
   for (const auto& [index, entry] : entries) {
     const Inbox::Busy& busy = entry.inbox->busy;
     const std::uint32_t epoch = busy.epoch;
-    if (epoch % 2 == 0 || busy.evicted) continue;
+    if (epoch % 2 == 0 || epoch == busy.evicted_epoch) continue;
     // These fields can only be those of a later access if this one is over.
     const Sighting sighting{&entry, epoch, busy.key, {busy.heap_offset, busy.bytes}};
     if (concerns(sighting)) seen.push_back(sighting);
@@ -64,13 +68,13 @@ void Revoker::settle(Concerns concerns) {
     for (const Sighting& sighting : stuck) {
       allocations.push_back(heap_.make_private(sighting.chunk.offset));
       keys_.stop_mapping(allocations.back());
-      sighting.busy().evicted = true;
+      sighting.evict();
     }
     for (const Sighting& bystander : stuck_among(entries, [&](const Sighting& other) {
            return std::ranges::any_of(allocations,
                                       [&](Extent extent) { return extent.overlaps(other.chunk); });
          })) {
-      bystander.busy().evicted = true;
+      bystander.evict();
       stuck.push_back(bystander);
     }
     heavy_fence();  // A requester that missed the eviction has finished, and its bytes are copied.

@@ -32,6 +32,7 @@ template <class Permitted, class Function>
                                                       Permitted permitted,
                                                       Function access) noexcept {
   const std::uint32_t epoch = busy.epoch.load(std::memory_order_relaxed);
+  std::atomic_thread_fence(std::memory_order_release);  // These must not pass the last access.
   busy.key.store(key, std::memory_order_relaxed);
   busy.heap_offset.store(chunk.offset, std::memory_order_relaxed);
   busy.bytes.store(static_cast<std::uint32_t>(chunk.bytes), std::memory_order_relaxed);

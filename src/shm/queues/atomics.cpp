@@ -1,7 +1,6 @@
 #include "shm/queues/atomics.hpp"
 
 #include <cstring>
-#include <mutex>
 
 namespace verbena::shm {
 namespace {
@@ -35,8 +34,6 @@ Words masked_swap(const Words& old, const abi::WideAtomic& operands, std::size_t
 }  // namespace
 
 Words apply(const abi::WideAtomic& operands, std::byte* target, std::uint32_t bytes) noexcept {
-  static std::mutex among_wide_atomics;
-  const std::lock_guard lock(among_wide_atomics);
   Words old{};
   std::memcpy(old.data(), target, bytes);
   const Words result = operands.kind == abi::WideAtomic::Kind::fetch_add

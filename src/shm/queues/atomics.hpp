@@ -23,7 +23,7 @@ inline std::uint64_t apply(Operation operation, Operands operands, std::byte* ta
   return operands.compare_add;
 }
 
-/// Returns the old value. Only the memory's owner may call it.
+/// Returns the old value. Only the memory's owner may call it, one thread at a time.
 abi::WideAtomic::Words apply(const abi::WideAtomic& operands, std::byte* target,
                              std::uint32_t bytes) noexcept;
 

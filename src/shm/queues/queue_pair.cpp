@@ -121,6 +121,7 @@ void QueuePair::take_dependencies(const ibv_qp_init_attr_ex& attributes) {
 }
 
 QueuePair::~QueuePair() {
+  owner().events.forget(&qp_base);  // Whoever is handling an event may still use the queue pair.
   owner().disown(*this);
   const std::uint32_t index = index_of(number());
   node().service.dismiss(index);
@@ -230,12 +231,14 @@ void QueuePair::force_error() noexcept {
   enter_error();
 }
 
-void QueuePair::doubt_receives() noexcept {
+void QueuePair::doubt_receives(std::uint32_t key) noexcept {
+  if ((receive_keys.load(std::memory_order_relaxed) & bit_of_key(key)) == 0) return;
   const GroupLock::Guard guard(group_);
-  responder_->doubt_receives();
+  if (responder_->doubt_receives(key)) doubted_ = true;
 }
 
 void QueuePair::recheck_receives() noexcept {
+  if (!doubted_.exchange(false)) return;
   const GroupLock::Guard guard(group_);
   responder_->recheck_receives();
 }

@@ -47,7 +47,7 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
   void follow_port() noexcept;
   void force_error() noexcept;
   /// These bracket a change to a region, in which receives may be posted.
-  void doubt_receives() noexcept;
+  void doubt_receives(std::uint32_t key) noexcept;
   void recheck_receives() noexcept;
 
   [[nodiscard]] std::uint32_t number() const noexcept { return claimant.queue_pair; }
@@ -84,6 +84,12 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
 
   const Directory& directory = node().directory;
   Claimant claimant{};
+  /// A bit for the key of each posted receive, and maybe more, so that deregistering a region need
+  /// not take the lock of every queue pair.
+  std::atomic<std::uint64_t> receive_keys{0};
+  static constexpr std::uint64_t bit_of_key(std::uint32_t key) {
+    return 1ULL << grant_index(key) % 64;
+  }
   std::unique_ptr<ExtendedPost> extended_post;
 
  private:
@@ -111,6 +117,7 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
   bool port_is_up_ = false;
   bool signal_all_;
   bool winding_up_ = false;
+  std::atomic<bool> doubted_{false};
   Use<CompletionQueue> send_cq_;
   Use<CompletionQueue> receive_cq_;
   /// Each is empty only while it is replaced by a fresh one.

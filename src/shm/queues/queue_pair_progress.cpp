@@ -76,6 +76,7 @@ void QueuePair::progress() noexcept {
   requester_->advance();
   if (!requester_->idle() && !hot()) {
     requester_->set_mood(Inbox::Mood::waiting);
+    full_fence();
     requester_->advance();  // The peer may have got on just before it could see the mood.
     if (requester_->idle()) {
       requester_->set_mood(Inbox::Mood::idle);

@@ -174,9 +174,8 @@ Requester::Stall Requester::diagnose() noexcept {
 
   const Request& oldest = queue_.request(queue_.settled);
   const std::uint32_t receive = is_oldest() ? receives_taken_ : oldest.receive;
-  const bool starved = link_->terms().advertises
-                           ? reached(receive, credit_.receives)
-                           : link_->inbox().progress.starved == link_->consumed() + 1;
+  const bool starved = link_->terms().advertises ? reached(receive, credit_.receives)
+                                                 : link_->inbox().progress.starved.load();
   return oldest.takes_receive && starved ? Stall::receiver_not_ready : Stall::peer_is_working;
 }
 
@@ -193,6 +192,7 @@ Clock::time_point Requester::stall_deadline() const noexcept {
 void Requester::note_stall(Stall stall) noexcept {
   if (stall == stall_ && stalled_request_ == queue_.settled) return;
   stall_ = stall;
+  overdue_ = false;
   stalled_request_ = queue_.settled;
   stalled_since_ = Clock::now();
 }
@@ -213,7 +213,9 @@ void Requester::watch_stall() noexcept {
     // Retrying cannot bring a process back.
     if (link_->peer().gone()) return fail(IBV_WC_RETRY_EXC_ERR);
   }
-  if (stall != Stall::peer_is_working && Clock::now() >= stall_deadline()) {
+  // The look that decides must come after the deadline, however long this thread was preempted.
+  if (stall != Stall::peer_is_working &&
+      std::exchange(overdue_, Clock::now() >= stall_deadline())) {
     fail(stall == Stall::unreachable ? IBV_WC_RETRY_EXC_ERR : IBV_WC_RNR_RETRY_EXC_ERR);
   }
 }

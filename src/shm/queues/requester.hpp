@@ -144,6 +144,7 @@ class Requester {
   std::uint64_t carried_ = 0;
   Clock::time_point last_look_;
   Stall stall_ = Stall::none;
+  bool overdue_ = false;
   std::uint32_t stalled_request_ = 0;
   Clock::time_point stalled_since_;
   std::map<std::uint32_t, Link> datagram_links_;

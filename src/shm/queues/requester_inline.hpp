@@ -14,7 +14,7 @@ inline bool Requester::may_go_directly(unsigned right, std::uint32_t length) con
   }
   // Settled requests may still be in the inbox, and this one must not overtake them if they could
   // concern the same memory.
-  const bool could_overtake = !reliable_ || terms.exposed.load(std::memory_order_relaxed);
+  const bool could_overtake = !reliable_ || link_->exposed();
   return !could_overtake || length == 0 || link_->consumed() == link_->published();
 }
 

@@ -15,15 +15,21 @@ constexpr std::uint32_t mtu_bytes(ibv_mtu mtu) noexcept { return 128U << mtu; }
 constexpr std::size_t most_datagram_links = 1024;
 
 /// Takes the turn to write to a datagram inbox. A sender that died holding it loses it.
-bool take_turn(Inbox::Writer& writer, Node& node) {
+bool take_turn(Inbox& inbox, Node& node) {
+  Inbox::Writer& writer = inbox.writer;
   std::uint32_t holder = 0;
   const std::uint32_t self = node.service.node_id();
   for (int spins = 0; spins < 1000; ++spins) {
     holder = 0;
     if (writer.turn.compare_exchange_strong(holder, self, std::memory_order_acquire)) return true;
   }
-  return node.peers.find(holder)->reach() == Peer::Reach::gone &&
-         writer.turn.compare_exchange_strong(holder, self);
+  if (node.peers.find(holder)->reach() != Peer::Reach::gone ||
+      !writer.turn.compare_exchange_strong(holder, self)) {
+    return false;
+  }
+  // It may have died between publishing a slot and counting it.
+  if (inbox.holds(writer.published)) ++writer.published;
+  return true;
 }
 
 }  // namespace
@@ -112,8 +118,10 @@ bool Requester::agrees_with_peer() const noexcept {
   const Inbox::Terms& terms = link_->terms();
   const ibv_qp_attr& own = queue_pair_.attributes();
   const ibv_qp_type type = queue_pair_.qp_base.qp_type;
+  // An inbox that has had a requester has moved on from its first sequence number.
+  const bool in_sequence = terms.first_psn == own.sq_psn && link_->published() == first_count;
   return terms.type == (type == IBV_QPT_XRC_SEND ? IBV_QPT_XRC_RECV : type) &&
-         terms.requester == queue_pair_.number() && (!reliable_ || terms.first_psn == own.sq_psn) &&
+         terms.requester == queue_pair_.number() && (!reliable_ || in_sequence) &&
          leads_to_fabric(queue_pair_.owner().device, own.ah_attr) &&
          (own.ah_attr.is_global == 0 || !terms.has_gid || terms.gid == own.ah_attr.grh.dgid);
 }
@@ -136,6 +144,7 @@ bool Requester::reach_peer() noexcept {
   longest_ = own_mtu == link_->terms().mtu ? queue_pair_.owner().settings.max_message_bytes
                                            : mtu_bytes(std::min(own_mtu, link_->terms().mtu));
   link_->inbox().notices.mood = mood_;
+  service_demanded_at_ = link_->published();
   review();
   return true;
 }
@@ -155,6 +164,13 @@ Requester::Step Requester::transfer_directly(Request& request, const Work& work,
                                              const Scattered& local) noexcept {
   placed_whole_ = false;
   const Operation operation = work.envelope.header.operation;
+  const auto evicted = [&] {
+    queue_pair_.owner().explain("the peer took its memory back while this process was stopped");
+    return Step{Step::failed, IBV_WC_REM_ACCESS_ERR};
+  };
+  // A shortcut may have been executing this very request.
+  if (link_->inbox().busy.evicted) return evicted();
+
   const unsigned right = right_for(operation);
   Claim claim{work.envelope.rkey, work.envelope.address, request.length, right};
   if (operation == Operation::send) {
@@ -179,15 +195,11 @@ Requester::Step Requester::transfer_directly(Request& request, const Work& work,
     if (!place || (right == remote_atomic && place.heap_offset % 8 != 0)) return {Step::issued};
     if (!is_oldest()) return {Step::blocked};
     const std::uint32_t bytes = std::min(request.length - sent_, direct_chunk_bytes);
-    const Access access = link_->access(place, bytes, [&](std::byte* remote) {
+    const Access access = link_->access(operation, place, bytes, [&](std::byte* remote) {
       execute(operation, operands != nullptr ? *operands : Operands{}, local, sent_, remote, bytes,
               link_->to_memory);
     });
-    if (access == Access::evicted) {
-      queue_pair_.owner().explain("the peer took its memory back in the middle of a {}",
-                                  name_of(operation));
-      return {Step::failed, IBV_WC_REM_ACCESS_ERR};
-    }
+    if (access == Access::evicted) return evicted();
     if (access == Access::withdrawn) return {link_->open() ? Step::issued : Step::blocked};
     sent_ += bytes;
   }
@@ -279,14 +291,13 @@ Requester::Step Requester::send_datagram(const Work& work, const Scattered& loca
   Envelope envelope = work.envelope;
   envelope.header.operation = Operation::datagram;
 
-  Inbox::Writer& writer = link.inbox().writer;
-  if (!take_turn(writer, node)) return {Step::blocked};
+  if (!take_turn(link.inbox(), node)) return {Step::blocked};
   link.reuse_up_to(link.consumed());
   const bool pushed = link.push(envelope, 0, sizeof prefix + length, [&](std::byte* staged) {
     std::memcpy(staged, &prefix, sizeof prefix);
     local.gather(0, staged + sizeof prefix, length, link.to_staging);
   });
-  writer.turn.store(0, std::memory_order_release);
+  link.inbox().writer.turn.store(0, std::memory_order_release);
 
   if (link.cold_after_push()) {
     if (pushed && link.terms().advertises) {

@@ -24,6 +24,7 @@ inline std::byte* Requester::local_memory(const ibv_send_wr& request, ibv_sge sg
 template <Operation operation>
 inline bool Requester::push_whole(const ibv_send_wr& request, const std::byte* local,
                                   std::uint32_t length, bool placed) noexcept {
+  if (!reliable_ && !link_->open()) return false;  // The peer may have a new inbox.
   const std::uint32_t slot = link_->published();
   const Envelope envelope = envelope_of(request, operation, length);
   const std::uint32_t bytes = placed ? 0 : length;
@@ -83,7 +84,7 @@ template <Operation operation>
       execute(operation, operands, Contiguous(local), 0, remote, length, link_->to_memory);
     };
     // After an eviction the general way finds the flag still set, and fails the request.
-    if (link_->access(place, length, touch) != Access::done) return false;
+    if (link_->access(operation, place, length, touch) != Access::done) return false;
   } else if (!notifies && !(idle() && link_->open())) {
     return false;
   }

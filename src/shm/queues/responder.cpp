@@ -91,6 +91,9 @@ void Responder::lose(const SharedReceiveQueue& queue) noexcept {
 [[gnu::always_inline]] inline Permit Responder::check_receive(ibv_sge sge) noexcept {
   const Permit permit = check(queue_pair_.directory, {sge.lkey, sge.addr, sge.length, local_write},
                               queue_pair_.claimant);
+  auto& keys = queue_pair_.receive_keys;
+  keys.store(keys.load(std::memory_order_relaxed) | QueuePair::bit_of_key(sge.lkey),
+             std::memory_order_relaxed);
   if (permit.has(any_remote | window_bind) && permit.has(mappable) &&
       !inbox_.terms.exposed.load(std::memory_order_relaxed)) [[unlikely]] {
     inbox_.terms.exposed.store(true, std::memory_order_relaxed);
@@ -183,11 +186,21 @@ int Responder::post(ibv_recv_wr* request, ibv_recv_wr** refused) noexcept {
   return error;
 }
 
-void Responder::doubt_receives() noexcept {
-  if (receives_.empty()) return;
+bool Responder::doubt_receives(std::uint32_t key) noexcept {
+  std::uint64_t bits = 0;
+  bool used = false;
+  for (std::uint32_t number = receives_.taken(); number != receives_.posted(); ++number) {
+    for (const ibv_sge& sge : receives_.sges(number)) {
+      bits |= QueuePair::bit_of_key(sge.lkey);
+      used = used || sge.lkey == key;
+    }
+  }
+  queue_pair_.receive_keys.store(bits, std::memory_order_relaxed);
+  if (!used && !taken_) return false;
   inbox_.terms.doubtful = true;
   heavy_fence();  // Pairs with the fence between a requester's push and its look at the terms.
   advance(true);
+  return true;
 }
 
 void Responder::recheck_receives() noexcept {
@@ -261,9 +274,10 @@ void Responder::advance(bool all) noexcept {
     } else if (reached(position_, inbox_.notices.withdrawn_from)) {
       break;
     }
-    const Header header = next_header();
-    if (!is_new(header) || (!all && own_target_.completions->satisfied()) ||
-        execute(inbox_.slot(position_), header) != Outcome::consumed) {
+    // Even a satisfied poll takes one slot, or send completions could starve the peer.
+    const bool enough = !all && position_ != start && own_target_.completions->satisfied();
+    if (enough || !has_arrivals() ||
+        execute(inbox_.slot(position_), next_header()) != Outcome::consumed) {
       break;
     }
     // The requester can refill the staging area while the next fragment is copied.

@@ -29,7 +29,7 @@ class Responder {
 
   [[nodiscard]] Inbox& inbox() const noexcept { return inbox_; }
   [[nodiscard]] std::uint32_t consumed() const noexcept { return position_; }
-  [[nodiscard]] bool has_arrivals() const noexcept { return is_new(next_header()); }
+  [[nodiscard]] bool has_arrivals() const noexcept { return inbox_.holds(position_); }
   /// Whether the next thing in the inbox is a one-sided request.
   [[nodiscard]] bool has_chore() const noexcept {
     return has_arrivals() && right_for(next_header().operation) != local_write;
@@ -46,8 +46,9 @@ class Responder {
   void flush() noexcept;
   /// Frees the entry of a receive that a message had begun to fill, with no completion.
   void give_back_receive() noexcept;
-  /// Precedes a change of keys: delivers what was promised, and has requesters await verdicts.
-  void doubt_receives() noexcept;
+  /// Precedes a change to a key. If a posted receive has it, delivers what was promised, has
+  /// requesters await verdicts, and returns true.
+  bool doubt_receives(std::uint32_t key) noexcept;
   /// Follows it, and lets requesters trust the adverts again if every posted receive is still good.
   void recheck_receives() noexcept;
   /// Forgets a receive that came from this SRQ.
@@ -100,9 +101,6 @@ class Responder {
 
   [[nodiscard]] Header next_header() const noexcept {
     return std::bit_cast<Header>(inbox_.slot(position_).header.load(std::memory_order_acquire));
-  }
-  [[nodiscard]] bool is_new(Header header) const noexcept {
-    return (header.flags & Header::odd_lap) == Inbox::lap_flag(position_);
   }
   void advertise(ibv_sge usable) noexcept;
   void advertise_list(std::span<const ibv_sge> sges) noexcept;

@@ -44,11 +44,12 @@ Responder::Outcome Responder::execute(Slot& slot, Header header) noexcept {
     outcome = Outcome::consumed;
   }
   if (packet.is_last()) dropping_ = false;
-  if (outcome == Outcome::starved) {
-    starved_ = true;
-    if (target.shared != nullptr) {
-      target.shared->await_receive(queue_pair_);
-      if (inbox_.progress.starved.exchange(position_ + 1) != position_ + 1) call_requester();
+  starved_ = outcome == Outcome::starved;
+  if (target.shared != nullptr) {
+    if (starved_) target.shared->await_receive(queue_pair_);
+    if (inbox_.progress.starved.load(std::memory_order_relaxed) != starved_) {
+      inbox_.progress.starved = starved_;
+      call_requester();
     }
   }
   return outcome;
@@ -146,6 +147,7 @@ Responder::Outcome Responder::access_memory(const Packet& packet, const Target& 
       std::memcpy(packet.payload, &old, sizeof old);
     };
     if (operation == Operation::wide_atomic) {
+      const std::lock_guard lock(queue_pair_.node().among_wide_atomics);
       answer(abi::WideAtomic{}, [&](const auto& wide) { return apply(wide, memory, length); });
     } else {
       answer(Operands{}, [&](Operands operands) { return apply(operation, operands, memory); });

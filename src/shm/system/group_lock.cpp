@@ -13,6 +13,9 @@ namespace {
 /// Long enough that threads which take turns do not pay a heavy fence at every turn.
 constexpr unsigned streak_that_earns_the_bias = 128;
 
+/// Only a join changes which core is a root, and only a join holds two mutexes.
+constinit std::mutex joining;
+
 }  // namespace
 
 constinit GroupLock::Thread GroupLock::nobody;
@@ -68,8 +71,6 @@ GroupLock::Core& GroupLock::take() noexcept {
 }
 
 void GroupLock::join(GroupLock& other) {
-  // Only a join changes which core is a root, and only a join holds two mutexes.
-  static std::mutex joining;
   const std::lock_guard one_at_a_time(joining);
   const auto root_of = [](const GroupLock& lock) {
     auto core = lock.origin_;
@@ -96,6 +97,7 @@ void GroupLock::await_holders() noexcept {
 }
 
 void GroupLock::reset_in_child() noexcept {
+  std::construct_at(&joining);
   for (Thread* thread = threads; thread != nullptr; thread = thread->next) {
     if (thread == current) continue;
     thread->epoch = 0;
