@@ -1,1 +1,2 @@
 include(${PROJECT_SOURCE_DIR}/cmake/Testing.cmake)
+add_subdirectory(shm/models)
