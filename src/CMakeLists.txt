@@ -10,6 +10,8 @@ target_include_directories(verbena
 target_compile_options(verbena PRIVATE -fno-semantic-interposition)
 target_link_libraries(verbena
   PUBLIC PkgConfig::ibverbs
-  PRIVATE verbena_shm fmt::fmt PkgConfig::sodium Threads::Threads)
+  PRIVATE verbena_shm fmt::fmt PkgConfig::rdmacm PkgConfig::sodium Threads::Threads)
 
 add_subdirectory(verbs)
+add_subdirectory(net)
+add_subdirectory(channel)

@@ -15,41 +15,70 @@ class Category final : public std::error_category {
 
   std::string message(int value) const override {
     switch (static_cast<Errc>(value)) {
-      case Errc::timeout: return "the deadline passed";
-      case Errc::cancelled: return "it was cancelled";
-      case Errc::peer_closed: return "the peer closed the connection";
-      case Errc::peer_lost: return "the peer is gone";
-      case Errc::channel_ended: return "the connection had already ended";
-      case Errc::unreachable: return "no path joins the two endpoints";
-      case Errc::authentication_failed: return "the peer did not prove the shared secret";
-      case Errc::protocol_violation: return "the peer broke the protocol";
-      case Errc::malformed: return "the data is malformed";
-      case Errc::invalid_argument: return "an argument is invalid";
-      case Errc::out_of_range: return "it reaches outside the memory";
-      case Errc::foreign_region: return "the memory is not registered in this protection domain";
-      case Errc::message_too_large: return "the message is too large";
-      case Errc::no_device: return "no RDMA device matches";
-      case Errc::port_down: return "the port is not active";
-      case Errc::unsupported: return "the device lacks the feature";
+      case Errc::timeout:
+        return "the deadline passed";
+      case Errc::cancelled:
+        return "it was cancelled";
+      case Errc::peer_closed:
+        return "the peer closed the connection";
+      case Errc::peer_lost:
+        return "the peer is gone";
+      case Errc::channel_ended:
+        return "the connection had already ended";
+      case Errc::unreachable:
+        return "no path joins the two endpoints";
+      case Errc::authentication_failed:
+        return "the peer did not prove the shared secret";
+      case Errc::protocol_violation:
+        return "the peer broke the protocol";
+      case Errc::malformed:
+        return "the data is malformed";
+      case Errc::invalid_argument:
+        return "an argument is invalid";
+      case Errc::out_of_range:
+        return "it reaches outside the memory";
+      case Errc::foreign_region:
+        return "the memory is not registered in this protection domain";
+      case Errc::message_too_large:
+        return "the message is too large";
+      case Errc::no_device:
+        return "no RDMA device matches";
+      case Errc::port_down:
+        return "the port is not active";
+      case Errc::unsupported:
+        return "the device lacks the feature";
     }
     return fmt::format("unknown condition {}", value);
   }
 
   std::error_condition default_error_condition(int value) const noexcept override {
     switch (static_cast<Errc>(value)) {
-      case Errc::timeout: return std::errc::timed_out;
-      case Errc::cancelled: return std::errc::operation_canceled;
-      case Errc::peer_lost: return std::errc::connection_reset;
-      case Errc::channel_ended: return std::errc::not_connected;
-      case Errc::unreachable: return std::errc::host_unreachable;
-      case Errc::protocol_violation: return std::errc::protocol_error;
-      case Errc::malformed: return std::errc::bad_message;
-      case Errc::invalid_argument: return std::errc::invalid_argument;
-      case Errc::message_too_large: return std::errc::message_size;
-      case Errc::no_device: return std::errc::no_such_device;
-      case Errc::port_down: return std::errc::network_down;
-      case Errc::unsupported: return std::errc::not_supported;
-      default: return {value, *this};
+      case Errc::timeout:
+        return std::errc::timed_out;
+      case Errc::cancelled:
+        return std::errc::operation_canceled;
+      case Errc::peer_lost:
+        return std::errc::connection_reset;
+      case Errc::channel_ended:
+        return std::errc::not_connected;
+      case Errc::unreachable:
+        return std::errc::host_unreachable;
+      case Errc::protocol_violation:
+        return std::errc::protocol_error;
+      case Errc::malformed:
+        return std::errc::bad_message;
+      case Errc::invalid_argument:
+        return std::errc::invalid_argument;
+      case Errc::message_too_large:
+        return std::errc::message_size;
+      case Errc::no_device:
+        return std::errc::no_such_device;
+      case Errc::port_down:
+        return std::errc::network_down;
+      case Errc::unsupported:
+        return std::errc::not_supported;
+      default:
+        return {value, *this};
     }
   }
 };

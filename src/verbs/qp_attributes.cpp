@@ -7,7 +7,6 @@
 #include <chrono>
 
 namespace verbena::detail {
-namespace {
 
 /// The smallest code whose time, 4.096 us times two to its power, is long enough. 0 is for ever.
 std::uint8_t encode_ack_timeout(std::chrono::nanoseconds timeout) {
@@ -26,6 +25,8 @@ std::uint8_t encode_rnr_delay(std::chrono::microseconds delay) {
   }
   return 0;
 }
+
+namespace {
 
 struct Masks {
   int init;

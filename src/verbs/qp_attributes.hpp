@@ -27,6 +27,10 @@ struct Transition {
   int mask;
 };
 
+/// The codes that `ibv_qp_attr::timeout` and `min_rnr_timer` take.
+std::uint8_t encode_ack_timeout(std::chrono::nanoseconds timeout);
+std::uint8_t encode_rnr_delay(std::chrono::microseconds delay);
+
 /// From reset to init.
 Transition transition_to_init(const QueuePairState& qp, std::uint16_t pkey_index);
 

@@ -45,7 +45,12 @@ class ChannelBatch {
   friend class detail::ChannelCore;
 
   static constexpr std::size_t max_requests = 64;
-  static constexpr std::size_t max_sges = 256;
+  static constexpr std::size_t max_sges = detail::ChannelCore::most_slices;
+
+  struct Staged {
+    detail::Operation operation;
+    std::size_t bytes;
+  };
 
   ChannelBatch(detail::ChannelCore& core, Deadline deadline) noexcept
       : core_(core), deadline_(deadline) {}
@@ -75,7 +80,7 @@ class ChannelBatch {
   bool has_pooled_ = false;
   // Only the first `request_count_` and `sge_count_` entries are initialized.
   std::array<ibv_send_wr, max_requests> requests_;
-  std::array<detail::Operation, max_requests> operations_;
+  std::array<Staged, max_requests> staged_;
   std::array<ibv_sge, max_sges> sges_;
   std::array<const RegionRecord*, max_sges> regions_;
 };

@@ -96,7 +96,7 @@ class Channel {
 
   /// Waits for every send, write, read and atomic posted so far.
   void flush(Deadline deadline = {}) {
-    core_->await(Operation::transfer, core_->sends.posted, deadline);
+    core_->await(Operation::transfer, core_->last_request(), deadline);
   }
 
   // Scoped.
@@ -158,7 +158,7 @@ class Channel {
   }
   /// Stands for all that `flush` would wait for. Dropping it cancels nothing.
   [[nodiscard]] Pending<> post_flush() {
-    return {*core_, Operation::transfer, core_->sends.posted, false};
+    return {*core_, Operation::transfer, core_->last_request(), false};
   }
 
   /// How many more requests can be posted without waiting. It grows as completions are taken, and
@@ -168,6 +168,15 @@ class Channel {
   std::size_t send_depth() const noexcept { return core_->sends.depth; }
   std::size_t receive_depth() const noexcept { return core_->receives.depth; }
 
+  /// The longest send. A longer write or read takes several requests.
+  std::size_t max_message_bytes() const noexcept { return core_->max_message_bytes(); }
+
+  /// These throw if the operation would refuse its arguments, and post nothing.
+  void check_write(Slices from, RemoteBytes to) const { core_->check(Operation::write, from, to); }
+  void check_read(MutableSlices into, RemoteBytes from) const {
+    core_->check(Operation::read, into, from);
+  }
+
   /// What drives this channel: its own, or its poller's.
   Reactor& reactor() const noexcept { return core_->reactor(); }
 
@@ -176,6 +185,13 @@ class Channel {
   /// Flushes, tells the peer, and gives up the receives that are posted. The peer gets all that was
   /// sent, and then `Errc::peer_closed`. Throws only if the flush fails; does nothing once ended.
   void close(Deadline deadline = {}) { core_->close(deadline); }
+
+  /// `close` in steps that do not wait for the peer: call it whenever the reactor has made
+  /// progress, and post nothing more, until it returns true.
+  [[nodiscard]] bool try_close() { return core_->try_close(); }
+
+  /// Ends it at once, cancelling every request. The peer sees a crash.
+  void abort() noexcept { core_->abort(); }
 
   /// As of the last completion or probe that was taken.
   ChannelState state() const noexcept { return core_->state(); }

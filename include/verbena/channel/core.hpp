@@ -16,6 +16,7 @@
 #include <verbena/channel/reactor.hpp>
 #include <verbena/channel/work_queue.hpp>
 #include <verbena/deadline.hpp>
+#include <verbena/verbs/pool_leases.hpp>
 #include <verbena/verbs/protection_domain.hpp>
 
 namespace verbena {
@@ -27,10 +28,11 @@ class Poller;
 namespace detail {
 
 /// What `Channel`, `Scope` and `Pending` are views of. The common post is inline here; all else is
-/// in src/channel/: core_post.cpp, core_wait.cpp and core_life.cpp.
+/// in src/channel/: core_post.cpp, core_wait.cpp, core_open.cpp and core_end.cpp.
 class ChannelCore {
  public:
   using AtomicSlot = ResultSlot<std::uint64_t>;
+  static constexpr std::uint32_t most_slices = 256;
 
   ChannelCore(const ProtectionDomain& pd, const ChannelOptions& options);
   ChannelCore(const ChannelCore&) = delete;
@@ -44,7 +46,8 @@ class ChannelCore {
   [[gnu::always_inline]] inline Sequence post(Slices local, RemoteBytes remote, SendOptions options,
                                               Deadline deadline);
   [[gnu::always_inline]] inline Sequence post_receive(MutableSlices into, Deadline deadline);
-  Sequence post_receives(std::span<const Slice<std::byte>> buffers, Deadline deadline);
+  /// Keeps `last` at the last that was posted, even if it throws.
+  void post_receives(std::span<const Slice<std::byte>> buffers, Sequence& last);
   /// Its sequence is `sends.posted`.
   AtomicSlot& post_atomic(ibv_wr_opcode opcode, RemoteSpan<std::uint64_t> target,
                           std::uint64_t compare_add, std::uint64_t swap, ReadOptions options,
@@ -52,12 +55,21 @@ class ChannelCore {
   Sequence post_many(std::span<const WriteItem> items, Deadline deadline);
   Sequence post_many(std::span<const ReadItem> items, Deadline deadline);
 
+  /// Throws if a post would refuse these arguments.
+  void check(Operation operation, const Slices& local, RemoteBytes remote) const;
+  std::size_t max_message_bytes() const noexcept { return max_message_bytes_; }
+
   ResultSlot<Arrival>& arrival(Sequence receive) const noexcept {
     return arrivals_[receive & arrival_mask_];
   }
   /// Whether a later receive's result has taken this one's place.
   bool is_overwritten(Sequence receive) const noexcept {
     return receives.completed - receive > arrival_mask_;
+  }
+
+  /// The last on the send queue that is no probe.
+  Sequence last_request() const noexcept {
+    return sends.posted == last_probe_ ? before_last_probe_ : sends.posted;
   }
 
   // Waiting, for the request `sequence` of the queue that `operation` goes on.
@@ -86,6 +98,8 @@ class ChannelCore {
   /// `keeper` is what connected the queue pair, and is destroyed just before it.
   void assume_connected(const ChannelEndpoint& remote, std::shared_ptr<void> keeper);
   void close(Deadline deadline);
+  bool try_close();
+  void abort() noexcept;
   /// Ends the channel and frees all but the results, which handles may still ask for.
   void abandon() noexcept;
 
@@ -118,8 +132,6 @@ class ChannelCore {
   friend class verbena::Poller;
   friend class verbena::Reactor;
 
-  struct Leases;
-
   /// One slice of ordinary memory of this domain, neither empty nor longer than a message.
   bool is_simple(const Slices& local) const noexcept {
     const RawSlice& slice = local.front();
@@ -130,6 +142,9 @@ class ChannelCore {
   [[gnu::always_inline]] inline void describe(ibv_send_wr& request, Operation operation,
                                               RemoteBytes remote, const SendOptions& options,
                                               bool may_inline) const noexcept;
+  static inline void describe_atomic(ibv_send_wr& request, ibv_wr_opcode opcode, RemoteBytes target,
+                                     std::uint64_t compare_add, std::uint64_t swap,
+                                     ReadOptions options) noexcept;
   /// Gives `request` its place in the queue, and a signal if it wants one or one is due.
   [[gnu::always_inline]] inline Sequence number(ibv_send_wr& request, Operation operation,
                                                 bool signal) noexcept;
@@ -141,14 +156,18 @@ class ChannelCore {
   Sequence post_any(Operation operation, Slices local, RemoteBytes remote, SendOptions options,
                     Deadline deadline);
   Sequence post_any_receive(MutableSlices into, Deadline deadline);
-  void check(Operation operation, const Slices& local, RemoteBytes remote) const;
+  Sequence number_receive(ibv_recv_wr& request, const Slices& into, ibv_sge* sges);
   void check_atomic(RemoteSpan<std::uint64_t> target) const;
   void make_room(Operation operation, std::uint32_t count, Deadline deadline);
   void hold(Operation operation, const RawSlice& slice, Sequence sequence);
-  void release_leases() noexcept;
   [[noreturn]] void refuse_post(std::uint64_t rejected_id, int error);
-  bool try_post_probe() noexcept;
+  Error refusal(Operation operation, int error) const;
+  Sequence number_probe(ibv_send_wr& request) noexcept;
+  /// Returns an `errno` value, or zero.
+  int post_probe() noexcept;
   void ask_for_completion(Operation operation, Sequence sequence);
+  void time_out(Operation operation, Sequence sequence);
+  bool outcome(Operation operation, Sequence sequence);
   bool has_unsignalled(Sequence sequence) const noexcept {
     return sequence + signal_interval_ > signal_due_;
   }
@@ -159,15 +178,29 @@ class ChannelCore {
   inline void record_arrival(const ibv_wc& completion) noexcept;
   void attend(RequestId completed) noexcept;
   void check_on_peer();
+  bool is_peer_ready() const noexcept {
+    return peer_is_ready || sends.completed != 0 || receives.completed != 0;
+  }
 
   void open(const ChannelEndpoint& remote);
+  void stop_events() noexcept;
+  void finish_closing();
   void say_farewell(Deadline deadline);
+  /// Takes the next step, and returns whether there is nothing more to wait for.
+  bool try_farewell();
   /// How many messages the peer sent in all, once it has closed.
   std::optional<Sequence> farewell() const noexcept;
+  /// Returns whether the channel has ended.
   bool notice_farewell();
+  Error peer_closed_error() const;
+  /// In a forked child, which must leave the parent's connection alone.
+  bool is_inherited() const noexcept;
   void end_after_failure();
+  void note_failure(const ibv_wc& completion) noexcept;
   void end(ChannelState state, Error why);
+  /// Returns once no request can touch memory any more.
   void drain();
+  void record_end(ChannelState state, Error why);
   [[noreturn]] void throw_ended(Operation operation, bool was_posted) const;
 
   // What a post or a completion touches.
@@ -200,17 +233,23 @@ class ChannelCore {
   bool end_was_reported_ = false;
 
   std::uint32_t max_slices_ = 0;
+  std::uint32_t max_read_slices_ = 0;
   Probe probe_;
-  Sequence idle_probe_ = 0;
+  Sequence last_probe_ = 0;
+  Sequence before_last_probe_ = 0;
+  bool last_probe_was_idle_ = false;
   Sequence activity_ = 0;
   std::optional<ibv_wc> first_failure_;
   std::optional<Error> error_;
-  std::unique_ptr<Leases> leases_;
+  PoolLeases send_leases_;
+  PoolLeases receive_leases_;
   Buffer<AtomicSlot> atomics_;
   std::uint64_t atomic_turn_ = 0;
   Buffer<std::uint64_t> farewells_;
   RemoteSpan<std::uint64_t> peer_farewell_;
+  Sequence farewell_write_ = 0;
   pid_t process_;
+  int exceptions_at_start_;
   PreparedQueuePair<QpType::rc> prepared_;
   RcQueuePair qp_;
   std::shared_ptr<void> keeper_;

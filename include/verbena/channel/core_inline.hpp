@@ -33,6 +33,14 @@ inline void ChannelCore::describe(ibv_send_wr& request, Operation operation, Rem
   request.send_flags = flags;
 }
 
+inline void ChannelCore::describe_atomic(ibv_send_wr& request, ibv_wr_opcode opcode,
+                                         RemoteBytes target, std::uint64_t compare_add,
+                                         std::uint64_t swap, ReadOptions options) noexcept {
+  request.opcode = opcode;
+  request.send_flags = options.fence ? unsigned{IBV_SEND_FENCE} : 0;
+  request.wr.atomic = {target.address(), compare_add, swap, target.rkey()};
+}
+
 inline Sequence ChannelCore::number(ibv_send_wr& request, Operation operation,
                                     bool signal) noexcept {
   const Sequence sequence = ++sends.posted;
@@ -66,9 +74,11 @@ inline void ChannelCore::count(ChannelCounters& counters, Operation operation,
   } else if (operation == Operation::write) {
     ++counters.writes;
     counters.bytes_written += bytes;
-  } else {
+  } else if (operation == Operation::read) {
     ++counters.reads;
     counters.bytes_read += bytes;
+  } else {
+    ++counters.atomics;
   }
 }
 

@@ -72,6 +72,7 @@ class Poller {
   class Watches;
 
   std::optional<PollEvent> next_event();
+  std::optional<PollEvent> next_channel_event() noexcept;
 
   std::shared_ptr<Reactor> reactor_;
   std::unique_ptr<Watches> watches_;

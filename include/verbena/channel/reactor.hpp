@@ -43,12 +43,14 @@ class Reactor {
   template <std::predicate Done>
   bool wait_until(Done&& done, Deadline deadline = {}, int also_readable = -1) {
     for (Wait wait{deadline, also_readable}; !done();) {
-      const bool progressed = take();
-      if (progressed && done()) break;
-      if (--wait.polls_left == 0 && !rest(wait, progressed)) return done();
+      if (take() && done()) break;
+      if (--wait.polls_left == 0 && !rest(wait)) return done();
     }
     return true;
   }
+
+  /// A number that changes whenever a completion is taken or a channel ends.
+  std::uint64_t progress() const noexcept { return batches_; }
 
   /// Readable when a completion has come since `arm`.
   int descriptor() const noexcept { return events_.fd(); }
@@ -65,9 +67,9 @@ class Reactor {
   struct Wait {
     Deadline deadline;
     int also_readable;
-    std::uint32_t polls_left = 8;
-    bool started = false;
-    bool armed = false;
+    std::uint32_t polls_left = 4;
+    enum class Stage { fresh, untimed, timed, armed } stage = Stage::fresh;
+    std::uint64_t batches_seen = 0;
     Deadline::Clock::time_point idle_since{};
   };
 
@@ -84,10 +86,12 @@ class Reactor {
   };
 
   bool take();
-  bool rest(Wait& wait, bool progressed);
+  /// Decides how the wait goes on, and returns false at its deadline.
+  bool rest(Wait& wait);
   void sleep(const Wait& wait);
   void request_events();
   bool probe_if_due(Deadline::Clock::time_point now);
+  void fail_channels_of(const Queue& queue) noexcept;
   void end_failed_channels();
   /// A clock that costs a few nanoseconds and moves every few milliseconds.
   static Deadline::Clock::time_point coarse_now() noexcept;
@@ -103,6 +107,7 @@ class Reactor {
 
   std::vector<Queue> queues_;
   std::vector<detail::ChannelCore*> channels_;  // By seat. Null where it is free.
+  std::uint64_t batches_ = 0;
   bool has_failures_ = false;
   bool draining_ = false;
   bool shared_;

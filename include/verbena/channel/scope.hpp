@@ -70,7 +70,7 @@ class Scope {
 
   /// Posts a receive into each buffer, in chains. `next_received` gives the results.
   void receive_many(std::span<const Slice<std::byte>> buffers) {
-    if (!buffers.empty()) last_receive_ = core_.post_receives(buffers, {});
+    core_.post_receives(buffers, last_receive_);
   }
 
   /// Waits for the oldest receive that this call has not given yet, among all that were posted on
@@ -125,6 +125,7 @@ class Scope {
   detail::Sequence wanted_receive() const noexcept;
   void await_next(Deadline deadline);
   bool test_next();
+  void expect_next_posted() const;
 
   detail::ChannelCore& core_;
   detail::CoreRef keep_alive_;

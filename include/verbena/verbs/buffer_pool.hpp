@@ -67,13 +67,15 @@ class PoolCore {
   // A mutex would cost more than the few instructions that this guards.
   void lock() noexcept {
     // Pairs with the store in `unlock`.
-    while (locked_.exchange(true, std::memory_order_acquire)) [[unlikely]] yield();
+    while (locked_.exchange(true, std::memory_order_acquire)) [[unlikely]]
+      yield();
   }
   void unlock() noexcept { locked_.store(false, std::memory_order_release); }
   void unlock_and_leave() noexcept {
     const bool last = --users_ == 0;
     unlock();
-    if (last) [[unlikely]] destroy();
+    if (last) [[unlikely]]
+      destroy();
   }
 
   static void yield() noexcept;

@@ -1,0 +1,190 @@
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <exception>
+
+#include <verbena/channel/core.hpp>
+
+#include "channel/farewell.hpp"
+#include "channel/operation_name.hpp"
+
+namespace verbena::detail {
+namespace {
+
+/// How long a destructor waits for its farewell to be acknowledged.
+constexpr std::chrono::milliseconds farewell_time(50);
+
+/// How long a flush may take before the queue pair is reset instead.
+constexpr std::chrono::milliseconds flush_time(250);
+
+bool is_drained(const WorkQueue& queue) {
+  return std::max(queue.completed, queue.flushed) >= queue.posted;
+}
+
+}  // namespace
+
+void ChannelCore::close(Deadline deadline) {
+  if (!is_open()) return;
+  await(Operation::transfer, last_request(), deadline);
+  stop_events();
+  say_farewell(std::min(deadline, scope_deadline));
+  finish_closing();
+}
+
+bool ChannelCore::try_close() {
+  if (!is_open()) return true;
+  if (!test(Operation::transfer, last_request()) || !try_farewell()) return false;
+  stop_events();
+  finish_closing();
+  return true;
+}
+
+void ChannelCore::stop_events() noexcept {
+  end_was_reported_ = true;
+  reactor_->remove_ready(*this);
+}
+
+void ChannelCore::finish_closing() {
+  if (is_open()) drain();
+  // Whatever has become of the peer meanwhile, all that was sent has arrived.
+  record_end(ChannelState::closed,
+             make_error(Errc::channel_ended, Operation::probe, "this side closed the channel"));
+}
+
+void ChannelCore::abort() noexcept {
+  if (!is_open()) return;
+  end(ChannelState::failed,
+      make_error(Errc::cancelled, Operation::probe, "this side aborted the channel"));
+}
+
+void ChannelCore::abandon() noexcept {
+  if (!reactor_) return;
+  if (native_ != nullptr && is_open()) {
+    if (!is_inherited()) {
+      if (std::uncaught_exceptions() <= exceptions_at_start_) say_farewell(farewell_time);
+      if (is_open()) drain();
+    }
+    // Not `closed`, which would excuse a scope from reporting its unfinished receives.
+    record_end(ChannelState::failed,
+               make_error(Errc::channel_ended, Operation::probe, "the channel was destroyed"));
+  }
+  owner = nullptr;
+  native_ = nullptr;
+  qp_ = {};
+  prepared_ = {};
+  farewells_ = {};
+  std::exchange(reactor_, nullptr)->leave(*this, seat_);
+}
+
+bool ChannelCore::is_inherited() const noexcept { return ::getpid() != process_; }
+
+void ChannelCore::say_farewell(Deadline deadline) {
+  reactor_->wait_until([this] { return try_farewell(); }, deadline);
+}
+
+bool ChannelCore::try_farewell() {
+  if (peer_farewell_.empty() || !is_open() || farewell()) return true;
+  if (farewell_write_ != 0) return farewell_write_ <= sends.completed;
+  if (sends.room() == 0) return false;  // With the probe's slot, one is room for both requests.
+
+  const Slice<std::uint64_t> note = farewells_.slice(Farewell::words);
+  Farewell::encode(counters_.sends + notifying_writes_, note.data());
+  ibv_sge sge = note.raw().sge();
+  // A write wakes nobody, so an empty message follows it. That may never find a receive.
+  ibv_send_wr alarm{.opcode = IBV_WR_SEND};
+  ibv_send_wr write{.next = &alarm, .sg_list = &sge, .num_sge = 1};
+  describe(write, Operation::write, peer_farewell_, {}, sge.length <= max_inline_bytes_);
+  farewell_write_ = number_probe(write);
+  number_probe(alarm);
+  last_probe_was_idle_ = false;
+  ++chained_;
+  return !qp_.post(write);
+}
+
+void ChannelCore::end_after_failure() {
+  drain();
+  const ibv_wc failure = first_failure_.value_or(ibv_wc{});
+  Completion completion;
+  completion.native() = failure;
+  const Operation operation = RequestId{failure.wr_id}.operation();
+  // Soft-RoCE has another status for a receive that is too short.
+  if (operation == Operation::receive && failure.status == IBV_WC_LOC_QP_OP_ERR) {
+    completion.native().status = IBV_WC_LOC_LEN_ERR;
+  }
+
+  const bool peer_is_gone = completion.status() == Status::retry_exceeded;
+  if (const auto messages = farewell();
+      messages && receives.completed >= *messages &&
+      (peer_is_gone || completion.ok() || completion.status() == Status::flushed)) {
+    return record_end(ChannelState::peer_closed, peer_closed_error());
+  }
+  const Error why =
+      qp_.error(completion, {.operation = name_of(operation), .peer = peer, .rank = rank});
+  record_end(ChannelState::failed, peer_is_gone ? Error(Errc::peer_lost, why.details()) : why);
+}
+
+void ChannelCore::end(ChannelState state, Error why) {
+  if (!is_open()) return;
+  drain();
+  record_end(state, std::move(why));
+}
+
+void ChannelCore::drain() {
+  reactor_->draining_ = true;
+  const auto drained = [this] { return is_drained(sends) && is_drained(receives); };
+  // Unsignalled requests that have succeeded leave no completion, so a probe marks the end.
+  const bool flushing = !qp_.set_error() && (!has_unsignalled(sends.posted) || post_probe() == 0);
+  // Soft-RoCE does not flush a receive that was posted after the queue pair had failed.
+  if (!flushing || !reactor_->wait_until(drained, flush_time)) {
+    try {
+      qp_.modify({.qp_state = IBV_QPS_RESET}, IBV_QP_STATE);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a dead device touches no memory.
+    }
+    while (reactor_->take()) {
+    }
+  }
+  reactor_->draining_ = false;
+}
+
+void ChannelCore::record_end(ChannelState state, Error why) {
+  state_ = state;
+  error_ = std::move(why);
+  sends.limit = receives.limit = 0;
+  send_leases_.release_all();
+  receive_leases_.release_all();
+  keeper_.reset();
+  reactor_->push_ready(*this);
+  ++reactor_->batches_;  // It is news to whoever waits.
+  reactor_->end_failed_channels();
+}
+
+Error ChannelCore::make_error(std::error_code code, Operation operation, std::string cause,
+                              std::string remedy) const {
+  return {code,
+          {.operation = name_of(operation),
+           .peer = peer,
+           .cause = std::move(cause),
+           .remedy = std::move(remedy),
+           .rank = rank}};
+}
+
+Error ChannelCore::peer_closed_error() const {
+  return make_error(Errc::peer_closed, Operation::probe, "the peer closed the channel");
+}
+
+void ChannelCore::throw_ended(Operation operation, bool was_posted) const {
+  const Error& why = error_.value();  // NOLINT(bugprone-unchecked-optional-access): it has ended.
+  const bool blames_peer = why.code() == Errc::peer_closed || why.code() == Errc::peer_lost;
+  const bool has_culprit = why.operation() != name_of(Operation::probe);
+  Error::Details details = make_error({}, operation, why.cause(), why.remedy()).details();
+  if (was_posted && has_culprit && operation == Operation::transfer) {
+    details.operation = why.operation();
+  } else if (has_culprit && !blames_peer && (!was_posted || why.operation() != details.operation)) {
+    details.cause =
+        fmt::format("the channel ended with a failed {}: {}", why.operation(), why.cause());
+  }
+  throw Error(was_posted || blames_peer ? why.code() : Errc::channel_ended, std::move(details));
+}
+
+}  // namespace verbena::detail
