@@ -1,5 +1,17 @@
 # What `verbena run` preloads. It opens the real libibverbs and librdmacm when it first needs them.
 add_library(verbena_preload SHARED
+  cm/address.cpp
+  cm/address_info.cpp
+  cm/connection.cpp
+  cm/connection_exports.cpp
+  cm/connection_queue_pair.cpp
+  cm/events.cpp
+  cm/hub.cpp
+  cm/id.cpp
+  cm/id_queues.cpp
+  cm/object_exports.cpp
+  cm/port.cpp
+  cm/twin.cpp
   derived_verbs.cpp
   options.cpp
   real.cpp

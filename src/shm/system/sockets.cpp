@@ -3,13 +3,13 @@
 #include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <array>
 #include <cstddef>
 #include <cstring>
 
+#include "os/unix_socket.hpp"
 #include "shm/system/refusal.hpp"
 
 namespace verbena::shm {
@@ -18,26 +18,19 @@ namespace {
 /// Raise it with any change to fabric/layout.hpp, so that different layouts never meet.
 constexpr int fabric_version = 1;
 
-class SocketName {
- public:
-  static SocketName of_doorbell(std::uint64_t number) noexcept { return {"bell", 0, number}; }
-  static SocketName of_node(std::uint32_t id) noexcept { return {"node", ::geteuid(), id}; }
+/// It does not allocate, since the data path rings doorbells.
+os::AbstractName socket_name(const char* kind, uid_t user, std::uint64_t number) noexcept {
+  std::array<char, 64> name{};
+  return os::AbstractName({name.data(), fmt::format_to(name.data(), "verbena-shm{}/{}/{}/{:x}",
+                                                       fabric_version, kind, user, number)});
+}
 
-  [[nodiscard]] const sockaddr* get() const noexcept {
-    return reinterpret_cast<const sockaddr*>(&address_);
-  }
-  [[nodiscard]] socklen_t size() const noexcept { return size_; }
-
- private:
-  SocketName(const char* kind, uid_t user, std::uint64_t number) noexcept {
-    const char* end = fmt::format_to(&address_.sun_path[1], "verbena-shm{}/{}/{}/{:x}",
-                                     fabric_version, kind, user, number);
-    size_ = static_cast<socklen_t>(end - reinterpret_cast<const char*>(&address_));
-  }
-
-  sockaddr_un address_{.sun_family = AF_UNIX};
-  socklen_t size_;
-};
+os::AbstractName doorbell_name(std::uint64_t number) noexcept {
+  return socket_name("bell", 0, number);
+}
+os::AbstractName node_name(std::uint32_t id) noexcept {
+  return socket_name("node", ::geteuid(), id);
+}
 
 /// One byte with room for one descriptor.
 struct FileMessage {
@@ -56,13 +49,6 @@ struct FileMessage {
 
 int open_socket(int type) noexcept { return ::socket(AF_UNIX, type | SOCK_CLOEXEC, 0); }
 
-bool is_this_user(int socket) noexcept {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  return ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-         peer.uid == ::geteuid();
-}
-
 // Programs cancel their completion threads, and only the wait for an event may act on that. So
 // rings that do not block bypass the C library, whose calls are cancellation points.
 bool receive_ring(int socket, int flags) noexcept {
@@ -74,12 +60,12 @@ bool receive_ring(int socket, int flags) noexcept {
 
 Doorbell::Doorbell() : socket_(checked(open_socket(SOCK_DGRAM), "socket")), number_(0) {
   checked(::getrandom(&number_, sizeof number_, 0), "getrandom");
-  const auto name = SocketName::of_doorbell(number_);
+  const auto name = doorbell_name(number_);
   checked(::bind(fd(), name.get(), name.size()), "bind");
 }
 
 void Doorbell::ring(std::uint64_t number) const noexcept {
-  const auto name = SocketName::of_doorbell(number);
+  const auto name = doorbell_name(number);
   const auto send_from = [&](int socket) {
     return ::syscall(SYS_sendto, socket, "", 1L, MSG_DONTWAIT | MSG_NOSIGNAL, name.get(),
                      name.size()) >= 0;
@@ -103,7 +89,7 @@ bool Doorbell::ringing() const noexcept { return receive_ring(fd(), MSG_DONTWAIT
 
 UniqueFd listen_as_node(std::uint32_t id) {
   UniqueFd listener(checked(open_socket(SOCK_STREAM | SOCK_NONBLOCK), "socket"));
-  const auto name = SocketName::of_node(id);
+  const auto name = node_name(id);
   const int bound = ::bind(listener.get(), name.get(), name.size());
   if (bound != 0 && errno == EADDRINUSE) return {};
   checked(bound, "bind");
@@ -116,7 +102,7 @@ bool hand_out(int listener, int file) noexcept {
     const int accepted = ::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (accepted < 0) return errno == EAGAIN;
     const UniqueFd caller(accepted);
-    if (!is_this_user(accepted)) continue;
+    if (!os::is_this_user(accepted)) continue;
 
     FileMessage message;
     cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
@@ -132,9 +118,9 @@ Obtained call_node(std::uint32_t id) noexcept {
   const int socket = open_socket(SOCK_STREAM | SOCK_NONBLOCK);
   if (socket < 0) return {.error = errno};
   UniqueFd call(socket);
-  const auto name = SocketName::of_node(id);
+  const auto name = node_name(id);
   if (::connect(socket, name.get(), name.size()) != 0) return {.error = errno};
-  if (!is_this_user(socket)) return {.error = ECONNREFUSED};
+  if (!os::is_this_user(socket)) return {.error = ECONNREFUSED};
   return {.fd = std::move(call)};
 }
 

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "preload/options.hpp"
+#include "shm/system/refusal.hpp"
+
+/// Inside the preload, as inside the device, a call fails by throwing an `errno` value with words.
+namespace verbena::preload {
+
+using shm::checked;
+using shm::refuse;
+
+/// Runs `function`, and reports in librdmacm's way: zero, or -1 and `errno`.
+template <class Function>
+int attempt(const char* call, Function function) noexcept {
+  return shm::attempt(function, [&](const char* why) { explain(call, why); }) == 0 ? 0 : -1;
+}
+
+}  // namespace verbena::preload
