@@ -12,6 +12,8 @@ target_link_libraries(verbena
   PUBLIC PkgConfig::ibverbs
   PRIVATE verbena_shm fmt::fmt PkgConfig::rdmacm PkgConfig::sodium Threads::Threads)
 
+set_target_properties(verbena PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+
 add_subdirectory(verbs)
 add_subdirectory(net)
 add_subdirectory(channel)

@@ -1,2 +1,5 @@
 include(${PROJECT_SOURCE_DIR}/cmake/Testing.cmake)
+
+add_subdirectory(support)
+add_subdirectory(verbs)
 add_subdirectory(shm/models)

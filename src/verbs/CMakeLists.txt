@@ -1,4 +1,4 @@
-target_sources(verbena PRIVATE
+set(sources
   buffer_pool.cpp
   completion.cpp
   completion_queue.cpp
@@ -18,3 +18,7 @@ target_sources(verbena PRIVATE
   reachability.cpp
   region.cpp
   serialize.cpp)
+target_sources(verbena PRIVATE ${sources})
+
+# These files are short and share their headers, so they compile several times faster as one.
+set_source_files_properties(${sources} TARGET_DIRECTORY verbena PROPERTIES UNITY_GROUP verbs)

@@ -20,7 +20,8 @@ const std::error_category& status_category() noexcept {
 
 Explanation explain(Status status) noexcept {
   switch (status) {
-    case Status::success: return {"success", "Nothing went wrong."};
+    case Status::success:
+      return {"success", "Nothing went wrong."};
     case Status::local_length:
       return {"the message is longer than the receive buffer or the port allows",
               "Post receives as long as the longest message. A datagram must fit the MTU."};

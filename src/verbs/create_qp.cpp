@@ -13,19 +13,19 @@ namespace verbena {
 namespace detail {
 namespace {
 
-constexpr std::string_view creating = "creating a queue pair";
+constexpr std::string_view creating_qp = "creating a queue pair";
 constexpr std::uint32_t max_psn = 0xffffff;
 
 void check_options(const Context& context, const QueuePairOptions& options) {
   const ibv_device_attr& device = context.attributes();
   const std::string_view name = context.device().name();
-  check_at_most(creating, "send_depth", options.send_depth, device.max_qp_wr, name);
-  check_at_most(creating, "receive_depth", options.receive_depth, device.max_qp_wr, name);
-  check_at_most(creating, "send_sges", options.send_sges, device.max_sge, name);
-  check_at_most(creating, "receive_sges", options.receive_sges, device.max_sge, name);
-  check_at_most(creating, "psn", options.psn.value_or(0), max_psn, "the protocol");
-  check_at_most(creating, "retries", options.retries, 7, "the protocol");
-  check_at_most(creating, "rnr_retries", options.rnr_retries, 7, "the protocol");
+  check_at_most(creating_qp, "send_depth", options.send_depth, device.max_qp_wr, name);
+  check_at_most(creating_qp, "receive_depth", options.receive_depth, device.max_qp_wr, name);
+  check_at_most(creating_qp, "send_sges", options.send_sges, device.max_sge, name);
+  check_at_most(creating_qp, "receive_sges", options.receive_sges, device.max_sge, name);
+  check_at_most(creating_qp, "psn", options.psn.value_or(0), max_psn, "the protocol");
+  check_at_most(creating_qp, "retries", options.retries, 7, "the protocol");
+  check_at_most(creating_qp, "rnr_retries", options.rnr_retries, 7, "the protocol");
 }
 
 /// The top bit of a key tells full members from limited ones, and does not name the partition.
@@ -44,7 +44,7 @@ std::uint16_t find_pkey(const Context& context, const Port& port, std::uint16_t 
     table.push_back(key);
   }
   if (found) return *found;
-  fail(Errc::no_device, creating,
+  fail(Errc::no_device, creating_qp,
        fmt::format("{} is in no partition with P_Key {:#06x}", context.name(), wanted),
        fmt::format("Leave pkey and VERBENA_PKEY unset, or give one of {:#06x}.",
                    fmt::join(table, ", ")));
@@ -58,14 +58,20 @@ Remote possible_access(const Context& context, QpType type) {
 
 std::optional<Feature> feature_for(QpType type) {
   switch (type) {
-    case QpType::uc: return Feature::unreliable_connected;
-    case QpType::ud: return Feature::unreliable_datagram;
+    case QpType::uc:
+      return Feature::unreliable_connected;
+    case QpType::ud:
+      return Feature::unreliable_datagram;
     case QpType::xrc_initiator:
-    case QpType::xrc_target: return Feature::xrc;
+    case QpType::xrc_target:
+      return Feature::xrc;
     case QpType::dc_initiator:
-    case QpType::dc_target: return Feature::dynamically_connected;
-    case QpType::raw_packet: return Feature::raw_packet;
-    default: return std::nullopt;
+    case QpType::dc_target:
+      return Feature::dynamically_connected;
+    case QpType::raw_packet:
+      return Feature::raw_packet;
+    default:
+      return std::nullopt;
   }
 }
 
@@ -78,9 +84,9 @@ Endpoint local_endpoint(const Context& context, const QueuePairState& qp) {
           .gid = gid.gid,
           .gid_index = static_cast<std::uint8_t>(gid.index),
           .mtu = std::min(qp.port.mtu, qp.options.mtu.value_or(qp.port.mtu)),
-          .read_depth = static_cast<std::uint8_t>(
-              std::min({device.max_qp_rd_atom, device.max_qp_init_rd_atom,
-                        int{qp.options.read_depth.value_or(255)}})),
+          .read_depth =
+              static_cast<std::uint8_t>(std::min({device.max_qp_rd_atom, device.max_qp_init_rd_atom,
+                                                  int{qp.options.read_depth.value_or(255)}})),
           .max_message_bytes = qp.port.max_message_bytes,
           .key = qp.options.key,
           .allows_writes = allows(qp.options.access, Remote::write),
@@ -110,15 +116,15 @@ void create_native(const Context& context, QueuePairState& qp, const QueuePairAt
 
   if (const auto feature = feature_for(qp.type)) context.require(*feature);
   if (error == EINVAL && inline_sizes.back() > 0) {
-    fail(errno_code(error), creating,
+    fail(errno_code(error), creating_qp,
          fmt::format("{} refused these sizes, with inline_bytes {}", context.name(),
                      inline_sizes.back()),
          "Leave inline_bytes unset to get what the device can do.");
   }
   if (error == EPERM && qp.type == QpType::raw_packet) {
-    fail(errno_code(error), creating, "raw packet queue pairs need the capability CAP_NET_RAW");
+    fail(errno_code(error), creating_qp, "raw packet queue pairs need the capability CAP_NET_RAW");
   }
-  fail_call(error, creating, context.name());
+  fail_call(error, creating_qp, context.name());
 }
 
 }  // namespace
@@ -132,7 +138,7 @@ detail::QueuePairBase ProtectionDomain::create_any_qp(QpType type, const Complet
   check_options(context, options);
   for (const CompletionQueue* cq : {&send_cq, &receive_cq}) {
     if (!*cq || cq->native()->context != context.native()) {
-      fail(Errc::invalid_argument, creating,
+      fail(Errc::invalid_argument, creating_qp,
            "a completion queue is empty, or belongs to another context",
            "Create it from pd.context().");
     }

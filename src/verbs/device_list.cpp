@@ -6,15 +6,6 @@
 
 #include "shm/device.hpp"
 
-#ifndef VERBENA_HAS_SHM
-namespace verbena::shm {
-std::vector<ibv_device*> devices() { return {}; }
-bool owns(const ibv_device*) noexcept { return false; }
-const abi::ControlTable& control_table() noexcept { std::abort(); }
-void set_devices(std::span<const Settings>) {}
-}  // namespace verbena::shm
-#endif
-
 namespace verbena {
 namespace {
 

@@ -5,7 +5,7 @@
 namespace verbena {
 namespace {
 
-constexpr detail::RecordFormat format{"endpoint", 'E', 1, Endpoint::serialized_bytes};
+constexpr detail::RecordFormat endpoint_format{"endpoint", 'E', 1, Endpoint::serialized_bytes};
 
 /// Visits the fields in their stored order.
 template <class AnyEndpoint>
@@ -18,8 +18,8 @@ void for_each_field(AnyEndpoint& e, auto visit) {
 template <class Field>
 void check_range(std::string_view name, Field value, Field least, Field most) {
   if (value < least || value > most) {
-    format.refuse(fmt::format("its {} is {}, which is not valid", name,
-                              static_cast<std::uint32_t>(value)));
+    endpoint_format.refuse(
+        fmt::format("its {} is {}, which is not valid", name, static_cast<std::uint32_t>(value)));
   }
 }
 
@@ -28,11 +28,11 @@ void check_range(std::string_view name, Field value, Field least, Field most) {
 void Codec<Endpoint>::encode(ByteWriter& out, const Endpoint& endpoint) {
   ByteWriter fields;
   for_each_field(endpoint, [&](const auto& field) { fields.put(field); });
-  format.seal(out, fields);
+  endpoint_format.seal(out, fields);
 }
 
 Endpoint Codec<Endpoint>::decode(ByteReader& in) {
-  ByteReader fields = format.unseal(in);
+  ByteReader fields = endpoint_format.unseal(in);
   Endpoint endpoint;
   for_each_field(endpoint, [&]<class Field>(Field& field) { field = fields.get<Field>(); });
   check_range("type", endpoint.type, QpType::rc, QpType::driver);
@@ -54,15 +54,24 @@ std::string to_string(const Endpoint& endpoint) {
 
 std::string_view to_string(QpType type) noexcept {
   switch (type) {
-    case QpType::rc: return "RC";
-    case QpType::uc: return "UC";
-    case QpType::ud: return "UD";
-    case QpType::xrc_initiator: return "XRC initiator";
-    case QpType::xrc_target: return "XRC target";
-    case QpType::raw_packet: return "raw packet";
-    case QpType::dc_initiator: return "DC initiator";
-    case QpType::dc_target: return "DC target";
-    case QpType::driver: return "driver";
+    case QpType::rc:
+      return "RC";
+    case QpType::uc:
+      return "UC";
+    case QpType::ud:
+      return "UD";
+    case QpType::xrc_initiator:
+      return "XRC initiator";
+    case QpType::xrc_target:
+      return "XRC target";
+    case QpType::raw_packet:
+      return "raw packet";
+    case QpType::dc_initiator:
+      return "DC initiator";
+    case QpType::dc_target:
+      return "DC target";
+    case QpType::driver:
+      return "driver";
   }
   return "unknown";
 }

@@ -25,8 +25,10 @@ std::string remedy_for(int error) {
     case EACCES:
     case EPERM:
       return "Check the permissions of /dev/infiniband, and in a container that it is passed in.";
-    case EOPNOTSUPP: return "`verbena devices` shows what each device has.";
-    default: return {};
+    case EOPNOTSUPP:
+      return "`verbena devices` shows what each device has.";
+    default:
+      return {};
   }
 }
 

@@ -48,27 +48,39 @@ bool Context::supports(Feature feature) const {
   const ibv_device_attr_ex& device = extended_attributes();
   const auto has = [&](unsigned flags) { return (attributes().device_cap_flags & flags) != 0; };
   switch (feature) {
-    case Feature::atomics: return attributes().atomic_cap != IBV_ATOMIC_NONE;
-    case Feature::unreliable_connected: return can_create_qp(*this, IBV_QPT_UC, false);
-    case Feature::unreliable_datagram: return can_create_qp(*this, IBV_QPT_UD, false);
-    case Feature::shared_receive_queue: return attributes().max_srq > 0;
-    case Feature::xrc: return has(IBV_DEVICE_XRC);
-    case Feature::dynamically_connected: return detail::mlx5::supports_dc(*this);
+    case Feature::atomics:
+      return attributes().atomic_cap != IBV_ATOMIC_NONE;
+    case Feature::unreliable_connected:
+      return can_create_qp(*this, IBV_QPT_UC, false);
+    case Feature::unreliable_datagram:
+      return can_create_qp(*this, IBV_QPT_UD, false);
+    case Feature::shared_receive_queue:
+      return attributes().max_srq > 0;
+    case Feature::xrc:
+      return has(IBV_DEVICE_XRC);
+    case Feature::dynamically_connected:
+      return detail::mlx5::supports_dc(*this);
     case Feature::raw_packet:
       return port().link_layer == LinkLayer::ethernet && has(IBV_DEVICE_MANAGED_FLOW_STEERING);
-    case Feature::type1_windows: return has(IBV_DEVICE_MEM_WINDOW);
+    case Feature::type1_windows:
+      return has(IBV_DEVICE_MEM_WINDOW);
     case Feature::type2_windows:
       return has(IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B);
-    case Feature::device_memory: return device.max_dm_size > 0;
-    case Feature::dmabuf: return can_register_dmabuf(*this);
-    case Feature::on_demand_paging: return (device.odp_caps.general_caps & IBV_ODP_SUPPORT) != 0;
+    case Feature::device_memory:
+      return device.max_dm_size > 0;
+    case Feature::dmabuf:
+      return can_register_dmabuf(*this);
+    case Feature::on_demand_paging:
+      return (device.odp_caps.general_caps & IBV_ODP_SUPPORT) != 0;
     case Feature::wide_atomics:
       return this->device().is_embedded() &&
              (device.device_cap_flags_ex & abi::wide_atomic_capability) != 0;
     case Feature::timestamps:
       return device.completion_timestamp_mask != 0 && device.hca_core_clock != 0;
-    case Feature::extended_post: return can_create_qp(*this, IBV_QPT_RC, true);
-    case Feature::extended_poll: return can_poll_extended(*this);
+    case Feature::extended_post:
+      return can_create_qp(*this, IBV_QPT_RC, true);
+    case Feature::extended_poll:
+      return can_poll_extended(*this);
   }
   return false;
 }
@@ -82,22 +94,38 @@ void Context::require(Feature feature) const {
 
 std::string_view to_string(Feature feature) noexcept {
   switch (feature) {
-    case Feature::atomics: return "atomics";
-    case Feature::unreliable_connected: return "UC queue pairs";
-    case Feature::unreliable_datagram: return "UD queue pairs";
-    case Feature::shared_receive_queue: return "shared receive queues";
-    case Feature::xrc: return "XRC";
-    case Feature::dynamically_connected: return "DC queue pairs";
-    case Feature::raw_packet: return "raw packet queue pairs";
-    case Feature::type1_windows: return "type 1 memory windows";
-    case Feature::type2_windows: return "type 2 memory windows";
-    case Feature::device_memory: return "device memory";
-    case Feature::dmabuf: return "dma-buf regions";
-    case Feature::on_demand_paging: return "on-demand paging";
-    case Feature::wide_atomics: return "wide atomics";
-    case Feature::timestamps: return "completion timestamps";
-    case Feature::extended_post: return "extended post calls";
-    case Feature::extended_poll: return "extended poll calls";
+    case Feature::atomics:
+      return "atomics";
+    case Feature::unreliable_connected:
+      return "UC queue pairs";
+    case Feature::unreliable_datagram:
+      return "UD queue pairs";
+    case Feature::shared_receive_queue:
+      return "shared receive queues";
+    case Feature::xrc:
+      return "XRC";
+    case Feature::dynamically_connected:
+      return "DC queue pairs";
+    case Feature::raw_packet:
+      return "raw packet queue pairs";
+    case Feature::type1_windows:
+      return "type 1 memory windows";
+    case Feature::type2_windows:
+      return "type 2 memory windows";
+    case Feature::device_memory:
+      return "device memory";
+    case Feature::dmabuf:
+      return "dma-buf regions";
+    case Feature::on_demand_paging:
+      return "on-demand paging";
+    case Feature::wide_atomics:
+      return "wide atomics";
+    case Feature::timestamps:
+      return "completion timestamps";
+    case Feature::extended_post:
+      return "extended post calls";
+    case Feature::extended_poll:
+      return "extended poll calls";
   }
   return "an unknown feature";
 }

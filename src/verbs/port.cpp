@@ -53,9 +53,12 @@ std::string to_string(const Gid& gid) {
 
 std::string_view to_string(GidType type) noexcept {
   switch (type) {
-    case GidType::infiniband: return "InfiniBand";
-    case GidType::roce_v1: return "RoCE v1";
-    case GidType::roce_v2: return "RoCE v2";
+    case GidType::infiniband:
+      return "InfiniBand";
+    case GidType::roce_v1:
+      return "RoCE v1";
+    case GidType::roce_v2:
+      return "RoCE v2";
   }
   return "unknown";
 }
@@ -66,11 +69,16 @@ std::string_view to_string(LinkLayer layer) noexcept {
 
 std::string_view to_string(PortState state) noexcept {
   switch (state) {
-    case PortState::down: return "down";
-    case PortState::initializing: return "initializing";
-    case PortState::armed: return "armed";
-    case PortState::active: return "active";
-    case PortState::active_deferred: return "active (deferred)";
+    case PortState::down:
+      return "down";
+    case PortState::initializing:
+      return "initializing";
+    case PortState::armed:
+      return "armed";
+    case PortState::active:
+      return "active";
+    case PortState::active_deferred:
+      return "active (deferred)";
   }
   return "unknown";
 }

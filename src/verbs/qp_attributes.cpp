@@ -45,14 +45,22 @@ Masks required_attributes(QpType type) {
   constexpr int requester = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
                             IBV_QP_MAX_QP_RD_ATOMIC;
   switch (type) {
-    case QpType::rc: return {access, peer | responder, requester};
-    case QpType::uc: return {access, peer, IBV_QP_SQ_PSN};
-    case QpType::ud: return {port | IBV_QP_QKEY, 0, IBV_QP_SQ_PSN};
-    case QpType::xrc_initiator: return {access, peer, requester};
-    case QpType::xrc_target: return {access, peer | responder, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT};
-    case QpType::dc_initiator: return {port, path, requester};
-    case QpType::dc_target: return {access, path | IBV_QP_MIN_RNR_TIMER, 0};
-    default: return {IBV_QP_PORT, 0, 0};
+    case QpType::rc:
+      return {access, peer | responder, requester};
+    case QpType::uc:
+      return {access, peer, IBV_QP_SQ_PSN};
+    case QpType::ud:
+      return {port | IBV_QP_QKEY, 0, IBV_QP_SQ_PSN};
+    case QpType::xrc_initiator:
+      return {access, peer, requester};
+    case QpType::xrc_target:
+      return {access, peer | responder, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT};
+    case QpType::dc_initiator:
+      return {port, path, requester};
+    case QpType::dc_target:
+      return {access, path | IBV_QP_MIN_RNR_TIMER, 0};
+    default:
+      return {IBV_QP_PORT, 0, 0};
   }
 }
 
@@ -126,12 +134,12 @@ Route resolve_route(const Context& context, const Route& route) {
 
 ibv_ah_attr address_vector(const Port& port, const GidEntry& source, const Endpoint& to,
                            const Route& route) {
-  ibv_ah_attr address{.dlid = to.lid,
-                      .sl = route.service_level.value_or(0),
-                      .src_path_bits = route.source_path_bits.value_or(0),
-                      .static_rate = static_cast<std::uint8_t>(
-                          route.static_rate.value_or(IBV_RATE_MAX)),
-                      .port_num = port.number};
+  ibv_ah_attr address{
+      .dlid = to.lid,
+      .sl = route.service_level.value_or(0),
+      .src_path_bits = route.source_path_bits.value_or(0),
+      .static_rate = static_cast<std::uint8_t>(route.static_rate.value_or(IBV_RATE_MAX)),
+      .port_num = port.number};
   const bool required =
       port.link_layer == LinkLayer::ethernet || (port.native.flags & IBV_QPF_GRH_REQUIRED) != 0;
   const bool useful = !to.gid.is_zero() && (to.lid == 0 || !in_one_subnet(source.gid, to.gid) ||

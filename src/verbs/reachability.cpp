@@ -9,10 +9,14 @@ namespace {
 
 QpType counterpart(QpType type) {
   switch (type) {
-    case QpType::xrc_initiator: return QpType::xrc_target;
-    case QpType::xrc_target: return QpType::xrc_initiator;
-    case QpType::dc_initiator: return QpType::dc_target;
-    default: return type;
+    case QpType::xrc_initiator:
+      return QpType::xrc_target;
+    case QpType::xrc_target:
+      return QpType::xrc_initiator;
+    case QpType::dc_initiator:
+      return QpType::dc_target;
+    default:
+      return type;
   }
 }
 
@@ -22,8 +26,8 @@ std::string_view family(const Gid& gid) { return gid.is_ipv4() ? "IPv4" : "IPv6"
 
 void check_reachable(std::string_view operation, const Endpoint& local, const Endpoint& remote) {
   const auto refuse = [&](Errc code, std::string cause, std::string_view remedy = {}) {
-    throw Error(code, {std::string(operation), to_string(remote), std::move(cause),
-                       std::string(remedy)});
+    throw Error(code,
+                {std::string(operation), to_string(remote), std::move(cause), std::string(remedy)});
   };
   constexpr std::string_view choose_device =
       "Choose devices that share a fabric with VERBENA_DEVICE; `verbena devices` lists them.";
