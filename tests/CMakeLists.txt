@@ -2,4 +2,4 @@ include(${PROJECT_SOURCE_DIR}/cmake/Testing.cmake)
 
 add_subdirectory(support)
 add_subdirectory(verbs)
-add_subdirectory(shm/models)
+add_subdirectory(shm)

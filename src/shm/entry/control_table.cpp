@@ -17,7 +17,8 @@ int as_minus_one(int error) noexcept { return error == 0 ? 0 : -1; }
 /// Brackets a change to a region in which receives may be posted.
 class ReceivesInDoubt {
  public:
-  explicit ReceivesInDoubt(const ibv_mr& region) : context_(Context::of(region.context).self) {
+  explicit ReceivesInDoubt(const ibv_mr& region)
+      : context_(Context::of(region.context).self), alone_(context_->region_changes) {
     context_->for_each_queue_pair([&](QueuePair& each) { each.doubt_receives(region.lkey); });
   }
   ~ReceivesInDoubt() { context_->for_each_queue_pair(std::mem_fn(&QueuePair::recheck_receives)); }
@@ -26,6 +27,7 @@ class ReceivesInDoubt {
 
  private:
   std::shared_ptr<Context> context_;
+  std::lock_guard<std::mutex> alone_;  ///< Another change would lift this one's doubt too soon.
 };
 
 constexpr void offer_device_calls(abi::ControlTable& table) noexcept {

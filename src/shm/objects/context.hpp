@@ -88,6 +88,7 @@ class Context : public verbs_context {
   AsyncEvents events{acknowledgements};
   std::atomic<std::size_t> device_memory_in_use{0};
   std::weak_ptr<Context> self;
+  std::mutex region_changes;
   /// Stands in for an inherited context when a forked child makes new objects from it.
   ibv_context* successor = nullptr;
 

@@ -29,15 +29,14 @@ void CompletionChannel::remove(CompletionQueue& queue) {
   const std::lock_guard lock(mutex_);
   std::erase(queues_, &queue);
   --refcnt;
-  if (queue.bell().state.exchange(0) >= Bell::one_event) {
-    doorbell_.silence();
-    keep_ringing_for_the_rest();
-  }
+  if (queue.bell().state.exchange(0) >= Bell::one_event) ring_only_for_the_rest();
 }
 
-// A socket queues only a few rings, so there may have been fewer than there are events.
-void CompletionChannel::keep_ringing_for_the_rest() const noexcept {
-  if (std::ranges::any_of(queues_, has_event) && !doorbell_.ringing()) doorbell_.ring_self();
+// There may be fewer rings than events, as a socket queues only a few, or more, as a sender covers
+// for another that seems to have died.
+void CompletionChannel::ring_only_for_the_rest() const noexcept {
+  doorbell_.silence();
+  if (std::ranges::any_of(queues_, has_event)) doorbell_.ring_self();
 }
 
 CompletionQueue* CompletionChannel::take_event() {
@@ -49,7 +48,7 @@ CompletionQueue* CompletionChannel::take_event() {
     queue->bell().state -= Bell::one_event;
     owner().acknowledgements.expect(queue->native());
     std::rotate(fired, fired + 1, queues_.end());  // A busy queue must not starve the others.
-    keep_ringing_for_the_rest();
+    ring_only_for_the_rest();
     return queue;
   }
   return nullptr;

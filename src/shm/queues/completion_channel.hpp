@@ -26,7 +26,7 @@ class CompletionChannel : public ibv_comp_channel, public Resource {
   CompletionQueue* take_event();
 
  private:
-  void keep_ringing_for_the_rest() const noexcept;
+  void ring_only_for_the_rest() const noexcept;
 
   Doorbell doorbell_;
   std::mutex mutex_;

@@ -85,8 +85,6 @@ void Doorbell::silence() const noexcept {
   }
 }
 
-bool Doorbell::ringing() const noexcept { return receive_ring(fd(), MSG_DONTWAIT | MSG_PEEK); }
-
 UniqueFd listen_as_node(std::uint32_t id) {
   UniqueFd listener(checked(open_socket(SOCK_STREAM | SOCK_NONBLOCK), "socket"));
   const auto name = node_name(id);

@@ -28,7 +28,6 @@ class Doorbell {
   [[nodiscard]] bool wait() const;
   /// Takes every ring, without blocking.
   void silence() const noexcept;
-  [[nodiscard]] bool ringing() const noexcept;
 
   void close() noexcept { socket_ = {}; }
 

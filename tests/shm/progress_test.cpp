@@ -1,0 +1,318 @@
+// Requests get done, in order, whatever the two programs are doing meanwhile.
+
+#include <algorithm>
+#include <atomic>
+#include <deque>
+#include <random>
+#include <thread>
+
+#include "shm/memory_kinds.hpp"
+
+namespace verbena::test {
+namespace {
+
+class ShmProgress : public testing::TestWithParam<Kind> {
+ protected:
+  ProtectionDomain pd = open_shm0();
+};
+INSTANTIATE_TEST_SUITE_P(, ShmProgress, testing::Values(Kind::owned, Kind::caller),
+                         [](const auto& kind) {
+                           return kind.param == Kind::owned ? "owned" : "caller";
+                         });
+
+/// Echoes enough messages back and forth that both queue pairs become hot.
+void warm_up(const End<>& end, bool goes_first) {
+  for (int round = 0; round < 200; ++round) {
+    end.receive({});
+    if (!goes_first) {
+      ASSERT_TRUE(end.next().ok());
+    }
+    ASSERT_EQ(end.run(RcRequest<>()), Status::success);
+    if (goes_first) {
+      ASSERT_TRUE(end.next().ok());
+    }
+  }
+}
+
+TEST_P(ShmProgress, OneSidedRequestsCompleteAfterTheTargetHasStoppedPolling) {
+  constexpr std::size_t count = 200'000;
+  ChildProcess target([](SideChannel& parent) {
+    const auto own = open_shm0();
+    Words memory(own, GetParam(), count, Remote::all);
+    const auto end = connect_across(parent, own);
+    parent.send(memory.region.remote());
+    warm_up(end, false);
+    parent.meet();
+    EXPECT_EQ(memory.region[0], 12U);
+    EXPECT_TRUE(counts_from(memory.region.slice(1), 8));
+  });
+  const auto end = connect_across(target, pd);
+  const auto theirs = target.receive<RemoteWords>();
+  warm_up(end, true);
+
+  Words out(pd, GetParam(), count);
+  Words back(pd, GetParam(), count);
+  count_from(out.region, 7);
+  ASSERT_EQ(end.run(RcRequest<>().write(out.region, theirs)), Status::success);
+  ASSERT_EQ(end.run(RcRequest<>().read(back.region, theirs)), Status::success);
+  EXPECT_TRUE(counts_from(back.region, 7));
+  ASSERT_EQ(end.run(RcRequest<>().fetch_add(back.region.slice(1, 1), theirs, 5)), Status::success);
+  EXPECT_EQ(back.region[1], 7U);
+  target.meet();
+}
+
+TEST_P(ShmProgress, AStalledSendGoesOnWhileItsSenderSleeps) {
+  constexpr std::size_t count = 300'000;
+  ChildProcess sender([](SideChannel& parent) {
+    const auto own = open_shm0();
+    Words large(own, GetParam(), count);
+    Words small(own, GetParam(), 1);
+    count_from(large.region, 1);
+    small.region[0] = 42;
+    const auto end = connect_across(parent, own);
+    end.post(RcRequest<>().send(large.region));
+    end.post(RcRequest<>().send(small.region).flags(SendFlags::inline_data));
+    small.region[0] = 0;
+    parent.meet();
+    parent.meet();
+  });
+  const auto end = connect_across(sender, pd);
+  Words into(pd, GetParam(), count + 1);
+  sender.meet();
+  end.receive(into.region.slice(0, count));
+  end.receive(into.region.slice(count));
+  EXPECT_EQ(end.next().bytes(), count * 8);
+  EXPECT_EQ(end.next().bytes(), 8U);
+  EXPECT_TRUE(counts_from(into.region.slice(0, count), 1));
+  EXPECT_EQ(into.region[count], 42U);
+  sender.meet();
+}
+
+TEST_P(ShmProgress, WhoeverSeesTheLastByteOfAWriteSeesAllOfIt) {
+  constexpr std::size_t most = 5'000;
+  constexpr std::uint64_t rounds = 300;
+  const auto play = [](SideChannel& side, bool goes_first) {
+    const auto own = open_shm0();
+    Words in(own, GetParam(), most, Remote::write);
+    Words out(own, GetParam(), most);
+    const auto end = connect_across(side, own);
+    const auto theirs = side.exchange(in.region.remote());
+    for (std::uint64_t round = 1; round <= rounds; ++round) {
+      const std::size_t count = 1 + round * round * 37 % most;
+      const auto write = [&] {
+        std::fill_n(out.region.begin(), count, round);
+        ASSERT_EQ(end.run(RcRequest<>().write(out.region.slice(0, count), theirs)),
+                  Status::success);
+      };
+      if (goes_first) write();
+      while (std::atomic_ref(in.region[count - 1]) != round) std::this_thread::yield();
+      ASSERT_EQ(std::count(in.region.begin(), in.region.begin() + count, round), count);
+      if (!goes_first) write();
+    }
+  };
+  ChildProcess peer([&](SideChannel& parent) { play(parent, false); });
+  play(peer, true);
+}
+
+/// The same sizes on both sides: within a slot, staged, in fragments, and past the staging area.
+std::size_t random_words(std::mt19937& random) {
+  constexpr std::array<std::size_t, 8> scales{3, 3, 3, 40, 40, 1'100, 9'000, 50'000};
+  const std::size_t scale = scales[random() % scales.size()];
+  return random() % scale;
+}
+
+TEST_P(ShmProgress, AStreamOfAllSizesArrivesInOrderThroughPausesOnBothSides) {
+  constexpr std::uint64_t messages = 1'500;
+  constexpr std::size_t window = 8;
+  constexpr std::size_t stride = 50'000;
+  const auto pause_now_and_then = [](std::uint64_t message, std::uint64_t period) {
+    if (message % period == 0) std::this_thread::sleep_for(3ms);
+  };
+  ChildProcess receiver([&](SideChannel& parent) {
+    const auto own = open_shm0();
+    Words in(own, GetParam(), window * stride);
+    const auto end = connect_across(parent, own);
+    const auto buffer = [&](std::uint64_t i) {
+      return in.region.slice(i % window * stride, stride);
+    };
+    std::mt19937 random(3);
+    for (std::uint64_t i = 0; i < window; ++i) end.receive(buffer(i), i);
+    for (std::uint64_t i = 0; i < messages; ++i) {
+      const Completion arrived = end.next();
+      const std::size_t count = random_words(random);
+      ASSERT_EQ(arrived.id(), i);
+      ASSERT_EQ(arrived.bytes(), count * 8);
+      ASSERT_TRUE(counts_from(buffer(i).slice(0, count), i << 32)) << "message " << i;
+      end.receive(buffer(i), i + window);
+      pause_now_and_then(i, 170);
+    }
+  });
+  const auto end = connect_across(receiver, pd, {.send_sges = 2});
+  Words out(pd, GetParam(), 2 * window * stride);
+  std::mt19937 random(3);
+  for (std::uint64_t i = 0; i < messages + 2 * window; ++i) {
+    if (i >= 2 * window) {
+      ASSERT_EQ(end.next().id(), i - 2 * window);
+    }
+    if (i >= messages) continue;
+    const auto message = out.region.slice(i % (2 * window) * stride, random_words(random));
+    count_from(message, i << 32);
+    const std::size_t cut = i % 3 == 0 ? message.size() / 3 : 0;
+    end.post(RcRequest<2>().send({message.slice(0, cut), message.slice(cut)}).id(i));
+    pause_now_and_then(i, 230);
+  }
+}
+
+TEST_P(ShmProgress, NoWakeUpIsLostAsASleeperTurnsHotAndCold) {
+  const auto play = [](SideChannel& side, unsigned seed) {
+    const auto own = open_shm0();
+    const CompletionChannel events = own.context().create_completion_channel();
+    const CompletionQueue cq = own.context().create_cq(16, {.channel = &events});
+    auto prepared = own.create_qp(cq);
+    const Endpoint remote = side.exchange(prepared.endpoint());
+    const RcQueuePair qp = std::move(prepared).handshake(remote);
+    Words memory(own, GetParam(), 2);
+    side.meet();
+
+    std::mt19937 random(seed);
+    std::array<Completion, 1> found{};
+    for (unsigned round = 0; round < 3'000; ++round) {
+      RcRequest<>().send(memory.region.slice(0, 1)).post_on(qp).check();
+      ReceiveRequest<>().receive(memory.region.slice(1)).post_on(qp).check();
+      for (int outstanding = 2; outstanding > 0; --outstanding) {
+        // Stretches of long spins make the queue pair hot, and the others cool it at any moment.
+        auto spins = random() % (round / 50 % 2 == 0 ? 4 : 400);
+        while (cq.poll(found).empty()) {
+          if (spins-- > 0) continue;
+          ASSERT_FALSE(cq.arm());
+          if (!cq.poll(found).empty()) break;
+          ASSERT_TRUE(events.wait(patience)) << "asleep in round " << round;
+          spins = 0;
+        }
+        ASSERT_EQ(found[0].status(), Status::success);
+      }
+    }
+  };
+  ChildProcess peer([&](SideChannel& parent) { play(parent, 4); });
+  play(peer, 5);
+}
+
+TEST_P(ShmProgress, ThreadsMayShareAQueuePair) {
+  constexpr int threads = 3;
+  constexpr std::uint64_t each = 2'000;
+  const auto ends = loopback(pd);
+  Words counter(pd, GetParam(), 1, Remote::atomic);
+  Words old(pd, GetParam(), threads);
+  {
+    std::deque<std::jthread> workers;
+    for (std::size_t thread = 0; thread < threads; ++thread) {
+      workers.emplace_back([&, thread] {
+        std::array<Completion, 1> found{};
+        for (std::uint64_t i = 0; i < each; ++i) {
+          ends.first.post(
+              RcRequest<>().fetch_add(old.region.slice(thread, 1), counter.region.remote(), 1));
+          while (ends.first.cq.poll(found).empty()) std::this_thread::yield();
+          ASSERT_TRUE(found[0].ok());
+        }
+      });
+    }
+  }
+  EXPECT_EQ(counter.region[0], threads * each);
+}
+
+TEST_P(ShmProgress, AWriteDoesNotOvertakeASendToTheSameMemory) {
+  const auto [sender, receiver] = loopback(pd);
+  Words target(pd, GetParam(), 1);
+  const auto alias = pd.register_memory(target.region, Remote::write);
+  Words values(pd, GetParam(), 2);
+  count_from(values.region, 1);
+  receiver.receive(target.region);
+  ASSERT_EQ(sender.run(RcRequest<>().send(values.region.slice(0, 1))), Status::success);
+  ASSERT_EQ(sender.run(RcRequest<>().write(values.region.slice(1), alias.remote())),
+            Status::success);
+  ASSERT_TRUE(receiver.next().ok());
+  EXPECT_EQ(target.region[0], 2U);
+}
+
+TEST_P(ShmProgress, ASendThatSucceededIsInMemoryOnceItsRegionIsDeregistered) {
+  const auto [sender, receiver] = loopback(pd);
+  Words message(pd, GetParam(), 1);
+  message.region[0] = 9;
+  std::array<std::uint64_t, 2> memory{};
+  {
+    auto region = pd.register_memory(memory);
+    receiver.receive(region.slice(0, 1));
+    receiver.receive(region.slice(1));
+    ASSERT_EQ(sender.run(RcRequest<>().send(message.region)), Status::success);
+  }
+  EXPECT_EQ(sender.run(RcRequest<>().send(message.region)), Status::remote_operation);
+  EXPECT_THAT(memory, ElementsAre(9, 0));
+  EXPECT_EQ(receiver.next().status(), Status::success);
+  EXPECT_EQ(receiver.next().status(), Status::local_protection);
+}
+
+TEST_P(ShmProgress, ASendThatWasFlushedNeverArrivesLater) {
+  const auto [sender, receiver] = loopback(pd);
+  Words memory(pd, GetParam(), 2);
+  memory.region[0] = 9;
+  sender.post(RcRequest<>().send(memory.region.slice(0, 1)));
+  ASSERT_FALSE(sender.qp.set_error());
+  EXPECT_EQ(sender.next().status(), Status::flushed);
+  receiver.receive(memory.region.slice(1));
+  EXPECT_TRUE(receiver.stays_quiet());
+  EXPECT_EQ(memory.region[1], 0U);
+}
+
+/// Takes a queue pair through RESET, and back to where it was.
+template <QpType Type>
+void reconnect(const QueuePair<Type>& qp) {
+  constexpr bool reliable = is_reliable(Type);
+  ibv_qp_attr attributes = qp.query();
+  const auto enter = [&](ibv_qp_state state, int mask) {
+    attributes.qp_state = state;
+    qp.modify(attributes, IBV_QP_STATE | mask);
+  };
+  enter(IBV_QPS_RESET, 0);
+  enter(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+  enter(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                         (reliable ? IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0));
+  enter(IBV_QPS_RTS, IBV_QP_SQ_PSN | (reliable ? IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+                                                     IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC
+                                               : 0));
+}
+
+TEST_P(ShmProgress, ASenderThatStartsOverAloneReachesNoOldReceive) {
+  const auto [sender, receiver] = loopback(pd, {.ack_timeout = 1ms});
+  Words message(pd, GetParam(), 2'000);
+  Words old(pd, GetParam(), 2'000);
+  Words next(pd, GetParam(), 2'000);
+  receiver.receive(old.region);
+  receiver.receive(next.region);
+  ASSERT_EQ(sender.run(RcRequest<>().send(message.region)), Status::success);
+  ASSERT_TRUE(receiver.next().ok());
+
+  reconnect(sender.qp);
+  message.region[0] = 9;
+  EXPECT_EQ(sender.run(RcRequest<>().send(message.region)), Status::retry_exceeded);
+  EXPECT_EQ(old.region[0], 0U);
+}
+
+TEST_P(ShmProgress, AnUnreliableSenderFindsAPeerThatHasStartedOver) {
+  const auto [sender, receiver] = loopback<QpType::uc>(pd);
+  Words message(pd, GetParam(), 1);
+  Words in(pd, GetParam(), 2, Remote::write);
+  for (std::uint64_t round = 1; round <= 3; ++round) {
+    message.region[0] = round;
+    receiver.receive(in.region.slice(1));
+    ASSERT_EQ(sender.run(UcRequest<>().send(message.region)), Status::success);
+    ASSERT_TRUE(receiver.next().ok());
+    ASSERT_EQ(sender.run(UcRequest<>().write(message.region, in.region.remote())), Status::success);
+    const Deadline deadline = patience;
+    while (std::atomic_ref(in.region[0]) != round && !deadline.expired()) std::this_thread::yield();
+    ASSERT_THAT(in.region, Each(round));
+    reconnect(receiver.qp);
+  }
+}
+
+}  // namespace
+}  // namespace verbena::test
