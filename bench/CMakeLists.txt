@@ -1,9 +1,12 @@
+add_custom_target(bench_peers)
+
 # verbena_add_peer(NAME SOURCE...) makes bench/NAME, which takes the arguments of `verbena bench`.
 function(verbena_add_peer name)
   add_executable(bench_${name} ${ARGN})
   target_link_libraries(bench_${name} PRIVATE verbena_harness)
   set_target_properties(bench_${name} PROPERTIES OUTPUT_NAME ${name}
                         RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+  add_dependencies(bench_peers bench_${name})
 endfunction()
 
 verbena_add_peer(ring ring.cpp)

@@ -36,13 +36,19 @@ def clang_flags(command: str) -> list[str]:
     return words[1 : words.index("-o")]
 
 
+def sources(compiled: Path) -> list[Path]:
+    """The file itself, or those that it includes if CMake made it for a unity build."""
+    if compiled.parent.name != "Unity":
+        return [compiled.resolve()]
+    return [Path(name).resolve() for name in re.findall(r'#include "(.*)"', compiled.read_text())]
+
+
 def plan(build: Path, wanted: set[Path]) -> list[Unit]:
     """One unit for each folder and set of flags, the longest first."""
     groups: dict[tuple[Path, tuple[str, ...]], list[Path]] = defaultdict(list)
     unplanned = set(wanted)
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        file = Path(entry["file"]).resolve()
-        if file in unplanned:
+        for file in unplanned.intersection(sources(Path(entry["file"]))):
             unplanned.remove(file)
             groups[file.parent, tuple(clang_flags(entry["command"]))].append(file)
     for file in sorted(unplanned):

@@ -10,11 +10,15 @@ target_compile_options(verbena_command PRIVATE -O0)
 add_subdirectory(bench/harness)
 
 add_executable(verbena_cli
+  bench.cpp
+  bench/channel_tests.cpp
+  bench/session.cpp
+  devices.cpp
   main.cpp
   run.cpp
 )
 set_target_properties(verbena_cli PROPERTIES OUTPUT_NAME verbena)
-target_link_libraries(verbena_cli PRIVATE verbena_command fmt::fmt nlohmann_json::nlohmann_json)
+target_link_libraries(verbena_cli PRIVATE verbena verbena_harness verbena_command fmt::fmt nlohmann_json::nlohmann_json)
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_source_files_properties(run.cpp PROPERTIES

@@ -7,6 +7,8 @@
 /// Each subcommand has a file of its own, a line here and a line in main.cpp.
 namespace verbena::cli {
 
+Subcommand make_bench_subcommand();
+std::unique_ptr<Command> make_devices_command();
 std::unique_ptr<Command> make_run_command();
 
 }  // namespace verbena::cli

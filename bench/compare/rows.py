@@ -1,0 +1,85 @@
+"""The table of comparisons. A new row or peer is an entry here."""
+
+from collections.abc import Iterator
+
+from model import BUILD, Contender, Knob, Row
+
+KIB, MIB = 1 << 10, 1 << 20
+SIZES = [8, 4 * KIB, 64 * KIB, MIB]
+
+RING = Contender("bare ring", [f"{BUILD}/bench/ring", "bench"])
+
+
+def knob(name: str, *values: object) -> Knob:
+    """Leaves `name` at its default, or sets it to one of `values`."""
+    return [{}, *({name: str(value)} for value in values)]
+
+
+def window_knobs(test: str, size: int) -> list[Knob]:
+    if test.endswith("-bw"):
+        windows = [2, 4, 8, 16, 32] if size > 16 * KIB else [8, 16, 32, 64, 128, 256]
+    elif test == "send-lat":
+        windows = [2, 16] if size > 16 * KIB else [2, 16, 64, 256]
+    else:
+        return []
+    return [[{"--window": str(window)} for window in sorted(windows, key=lambda w: w != 16)]]
+
+
+def verbena(test: str, size: int) -> Contender:
+    """With its default settings. Only the window is chosen."""
+    return Contender(
+        "Verbena",
+        [f"{BUILD}/bin/verbena", "bench"],
+        fixed={"--device": "shm0"},
+        knobs=window_knobs(test, size),
+        remember_tuning=False,
+    )
+
+
+def ucx(test: str, size: int, memory: str) -> Contender:
+    """With whichever of the settings that `ucx_info -f` documents serve it best."""
+    # Without cma, UCX copies through shared segments, which can be several times as fast.
+    transports = [{"UCX_TLS": "posix,sysv"}, {"UCX_TLS": "sm"}]
+    protocols = knob("UCX_PROTO_ENABLE", "n")
+    if test.startswith("send") and size >= KIB:
+        protocols += [
+            {"UCX_RNDV_THRESH": "inf"},
+            {"UCX_RNDV_THRESH": "1K"},
+            {"UCX_RNDV_THRESH": "1K", "UCX_RNDV_SCHEME": "rkey_ptr"},
+            {"UCX_RNDV_THRESH": "1K", "UCX_PROTO_ENABLE": "n"},
+        ]
+    knobs = [[transport | protocol for transport in transports for protocol in protocols]]
+    if memory == "owned":
+        knobs.append(knob("--memory", "caller"))
+    knobs += window_knobs(test, size)
+    knobs.append(knob("UCX_MM_FIFO_SIZE", 64, 1024))
+    if size < KIB:
+        knobs.append(knob("UCX_MM_FIFO_ELEM_SIZE", 64))
+    else:
+        knobs.append(knob("UCX_BUILTIN_MEMCPY_MIN", "1K", "inf"))
+        knobs.append(knob("UCX_NT_BUFFER_TRANSFER_MIN", 0))
+    if size > 8 * KIB:
+        knobs.append(knob("UCX_MM_SEG_SIZE", "17K", "33K"))
+    return Contender(
+        "UCX",
+        [f"{BUILD}/bench/ucx", "bench"],
+        # These two only shorten its start.
+        fixed={"UCX_MODULES": "cma", "UCX_MEM_BISTRO_GRACE_DURATION": "0"},
+        knobs=knobs,
+    )
+
+
+def channel_rows(sizes: list[int]) -> Iterator[Row]:
+    for memory in ["owned", "caller"]:
+        for operation in ["send", "write", "read"]:
+            for test in [f"{operation}-lat", f"{operation}-bw"]:
+                for size in sizes:
+                    floor = [RING] if (test, size, memory) == ("send-lat", 8, "owned") else []
+                    peers = [ucx(test, size, memory), *floor]
+                    yield Row(test, size, memory, verbena(test, size), peers)
+        yield Row("atomic-lat", 8, memory, verbena("atomic-lat", 8), [ucx("atomic-lat", 8, memory)])
+
+
+def all_rows(sizes: list[int] | None) -> list[Row]:
+    """At the usual sizes, or at these."""
+    return [*channel_rows(sizes or SIZES)]

@@ -1,0 +1,15 @@
+#include "bench/tests.hpp"
+#include "subcommands.hpp"
+
+namespace verbena::cli {
+
+Subcommand make_bench_subcommand() {
+  std::vector<bench::Test> tests;
+  const auto add = [&](const std::vector<bench::Test>& family) {
+    tests.insert(tests.end(), family.begin(), family.end());
+  };
+  add(bench::channel_tests());
+  return bench::bench_subcommand(std::move(tests));
+}
+
+}  // namespace verbena::cli

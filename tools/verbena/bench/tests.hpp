@@ -1,0 +1,12 @@
+#pragma once
+
+#include <vector>
+
+#include "harness/test.hpp"
+
+/// Each family of tests has a file of its own, a line here and a line in bench.cpp.
+namespace verbena::bench {
+
+std::vector<Test> channel_tests();
+
+}  // namespace verbena::bench
