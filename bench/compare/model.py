@@ -23,6 +23,8 @@ class Contender:
     command: list[str]
     fixed: Settings = field(default_factory=dict)
     knobs: list[Knob] = field(default_factory=list)
+    # Its name for the row's test, if that differs.
+    test: str = ""
     # Whether it takes --cache-line. If not, that time is taken just before and after it runs.
     times_cache_line: bool = True
     # Whether its best settings are kept from run to run, as suits code that is not changing.

@@ -66,6 +66,7 @@ def ucx(test: str, size: int, memory: str) -> Contender:
         # These two only shorten its start.
         fixed={"UCX_MODULES": "cma", "UCX_MEM_BISTRO_GRACE_DURATION": "0"},
         knobs=knobs,
+        test=test,
     )
 
 

@@ -69,7 +69,7 @@ class Sampler:
         """None if the cores would not stay at that distance."""
         common = {"--size": str(row.size), "--memory": row.memory, "--seconds": str(self.seconds)}
         for _ in range(ATTEMPTS):
-            sample = run(contender, row.test, common | settings)
+            sample = run(contender, contender.test or row.test, common | settings)
             self.distance = sample.distance or self.distance
             if sample.distance == distance:
                 return sample
