@@ -117,12 +117,15 @@ Port Port::bind(rdma_port_space space, const IpAddress& address, bool only_its_f
   const std::string host = takes_both ? both_families : address.host();
   for (;;) {
     Port port = open(space, address);
-    if (address.port() == 0) port.take_any_name(host);
-    if ((address.port() == 0 || port.take_name(host, address.port())) &&
-        !overlaps_another(name_prefix(space, port.address().port()), host)) {
-      return port;
+    if (address.port() == 0) {
+      port.take_any_name(host);
+    } else if (!port.take_name(host, address.port())) {
+      refuse(EADDRINUSE, "another id is bound to {}", address.text());
     }
-    if (address.port() != 0) refuse(EADDRINUSE, "another id is bound to {}", address.text());
+    if (!overlaps_another(name_prefix(space, port.address().port()), host)) return port;
+    if (address.port() != 0) {  // The kernel's connection manager has another error for this.
+      refuse(EADDRNOTAVAIL, "port {} cannot be bound on both a wildcard and another address", address.port());
+    }
   }
 }
 
