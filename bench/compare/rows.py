@@ -1,6 +1,8 @@
 """The table of comparisons. A new row or peer is an entry here."""
 
+import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from model import BUILD, Contender, Knob, Row
 
@@ -81,6 +83,21 @@ def channel_rows(sizes: list[int]) -> Iterator[Row]:
         yield Row("atomic-lat", 8, memory, verbena("atomic-lat", 8), [ucx("atomic-lat", 8, memory)])
 
 
+def perftest_rows() -> Iterator[Row]:
+    """Each tool with its own defaults. Neither touches the payload."""
+
+    def tool(name: str, fixed: dict[str, str]) -> Contender:
+        adapter = Path(__file__).with_name("perftest.py")
+        command = ["unshare", "-rn", sys.executable, "-B", str(adapter), name]
+        return Contender(name, command, fixed, times_cache_line=False)
+
+    ours, theirs = tool("perftest", {}), tool("ucx_perftest", {"UCX_TLS": "sm"})
+    yield Row("ib-send-lat", 8, "caller", ours, [theirs])
+    yield Row("ib-send-bw", 8, "caller", ours, [theirs])
+    for operation in ["send", "write", "read"]:
+        yield Row(f"ib-{operation}-bw", MIB, "caller", ours, [theirs])
+
+
 def all_rows(sizes: list[int] | None) -> list[Row]:
     """At the usual sizes, or at these."""
-    return [*channel_rows(sizes or SIZES)]
+    return [*channel_rows(sizes or SIZES), *perftest_rows()]
