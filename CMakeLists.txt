@@ -17,6 +17,7 @@ pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
 
 add_subdirectory(src)
 add_subdirectory(tools/verbena)
+include(cmake/Install.cmake)
 
 if(VERBENA_BUILD_TESTS)
   enable_testing()

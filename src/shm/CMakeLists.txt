@@ -42,8 +42,6 @@ target_link_libraries(verbena_shm PRIVATE PkgConfig::ibverbs fmt::fmt Threads::T
 target_link_options(verbena_shm PRIVATE LINKER:-z,nodelete)
 set_target_properties(verbena_shm PROPERTIES
   OUTPUT_NAME verbena-shm
-  VERSION ${PROJECT_VERSION}
-  SOVERSION ${PROJECT_VERSION_MAJOR}
   CXX_VISIBILITY_PRESET hidden
   VISIBILITY_INLINES_HIDDEN ON
   # As one translation unit, the data path is inlined across its files.

@@ -24,6 +24,12 @@ void complain(std::string_view program, std::string_view message) noexcept {
   std::fprintf(stderr, "%.*s\n", static_cast<int>(message.size()), message.data());
 }
 
+/// CLI11 would read 0100 as octal.
+std::string without_leading_zeros(std::string text) {
+  while (text.size() > 1 && text[0] == '0' && text[1] >= '0' && text[1] <= '9') text.erase(0, 1);
+  return text;
+}
+
 }  // namespace
 
 Option& Option::required() {
@@ -55,6 +61,7 @@ Option& Option::between(double least, double most) {
 
 Option& Option::byte_units() {
   option_->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""));
+  option_->transform(without_leading_zeros);  // The last one added runs first.
   return *this;
 }
 
@@ -76,7 +83,7 @@ Option Arguments::add(const std::string& names, std::string& value, const std::s
 }
 
 Option Arguments::add(const std::string& names, std::uint64_t& value, const std::string& help) {
-  CLI::Option* option = app_->add_option(names, value, help);
+  CLI::Option* option = app_->add_option(names, value, help)->transform(without_leading_zeros);
   return Option(value == 0 ? *option : *option->capture_default_str());
 }
 
