@@ -1,0 +1,55 @@
+#pragma once
+
+#include <concepts>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+#include <verbena/asio/detail/library.hpp>
+
+namespace verbena::inline VERBENA_ASIO_NAMESPACE::async_detail {
+
+/// One operation on a `Subject`, in steps that do not block. `start` is repeated until it returns
+/// true, and then `test` likewise; either fails by throwing. It is committed while giving it up
+/// would have lasting effects. `cancel` leaves its memory quiet, as destruction does, and returns
+/// whether it had succeeded after all.
+template <class A, class Subject>
+concept AttemptOn = requires(A attempt, Subject& subject) {
+  { attempt.start(subject) } -> std::same_as<bool>;
+  { attempt.test() } -> std::same_as<bool>;
+  { attempt.result() } -> std::same_as<typename A::Result>;
+  { attempt.is_committed(subject) } -> std::same_as<bool>;
+  { attempt.cancel(subject) } -> std::same_as<bool>;
+};
+
+/// Repeats a call like `try_accept`, which has no effect until it returns true or a value.
+template <class Subject, class Try>
+class Retry {
+  using Outcome = std::invoke_result_t<Try&, Subject&>;
+
+  static auto unwrap(Outcome& outcome) {
+    if constexpr (!std::same_as<Outcome, bool>) return *std::move(outcome);
+  }
+
+ public:
+  using Result = decltype(unwrap(std::declval<Outcome&>()));
+
+  explicit Retry(Try call) : call_(std::move(call)) {}
+
+  bool start(Subject& subject) { return static_cast<bool>(outcome_ = call_(subject)); }
+  bool test() const noexcept { return true; }
+  Result result() { return unwrap(outcome_); }
+  bool is_committed(const Subject& /*subject*/) const noexcept { return false; }
+  bool cancel(Subject& /*subject*/) const noexcept { return static_cast<bool>(outcome_); }
+
+ private:
+  Try call_;
+  Outcome outcome_{};
+};
+
+template <class Subject, class Try>
+Retry<Subject, Try> retry(Try call) {
+  return Retry<Subject, Try>(std::move(call));
+}
+
+}  // namespace verbena::inline VERBENA_ASIO_NAMESPACE::async_detail

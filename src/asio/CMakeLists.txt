@@ -1,0 +1,12 @@
+# The layer is header-only, and expects its Asio on the include path.
+
+add_library(verbena_asio INTERFACE)
+add_library(verbena::asio ALIAS verbena_asio)
+target_link_libraries(verbena_asio INTERFACE verbena::verbena)
+set_target_properties(verbena_asio PROPERTIES EXPORT_NAME asio)
+
+add_library(verbena_boost_asio INTERFACE)
+add_library(verbena::boost_asio ALIAS verbena_boost_asio)
+target_link_libraries(verbena_boost_asio INTERFACE verbena::verbena)
+target_compile_definitions(verbena_boost_asio INTERFACE VERBENA_BOOST_ASIO)
+set_target_properties(verbena_boost_asio PROPERTIES EXPORT_NAME boost_asio)
