@@ -18,3 +18,8 @@ if(ucx_FOUND)
   target_link_libraries(bench_ucx PRIVATE ucx::ucp ucx::ucs)
   set_target_properties(bench_ucx PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
+
+add_executable(bench_instructions instructions.cpp)
+target_link_libraries(bench_instructions PRIVATE verbena fmt::fmt)
+set_target_properties(bench_instructions PROPERTIES OUTPUT_NAME instructions
+                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
