@@ -3,6 +3,7 @@ project(verbena VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "RDMA for C++20, on any Linux host")
 
 option(VERBENA_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(VERBENA_WITH_PMIX "Join jobs under mpirun and srun, if PMIx is installed" ON)
 
 include(GNUInstallDirs)
 include(cmake/Compile.cmake)
@@ -14,6 +15,10 @@ find_package(nlohmann_json REQUIRED)
 pkg_check_modules(ibverbs REQUIRED IMPORTED_TARGET libibverbs)
 pkg_check_modules(rdmacm REQUIRED IMPORTED_TARGET librdmacm)
 pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
+pkg_check_modules(numa REQUIRED IMPORTED_TARGET numa)
+if(VERBENA_WITH_PMIX)
+  pkg_check_modules(pmix IMPORTED_TARGET pmix)
+endif()
 
 add_subdirectory(src)
 add_subdirectory(tools/verbena)

@@ -23,3 +23,11 @@ add_executable(bench_instructions instructions.cpp)
 target_link_libraries(bench_instructions PRIVATE verbena fmt::fmt)
 set_target_properties(bench_instructions PROPERTIES OUTPUT_NAME instructions
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+
+pkg_check_modules(ompi QUIET IMPORTED_TARGET ompi-c)
+if(ompi_FOUND)
+  verbena_add_peer(open_mpi open_mpi.cpp)
+  target_link_libraries(bench_open_mpi PRIVATE PkgConfig::ompi)
+  target_compile_definitions(bench_open_mpi PRIVATE OMPI_SKIP_MPICXX)
+  set_target_properties(bench_open_mpi PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()

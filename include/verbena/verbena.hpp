@@ -10,6 +10,8 @@
 #include <verbena/channel/prepared_channel.hpp>
 #include <verbena/deadline.hpp>
 #include <verbena/error.hpp>
+#include <verbena/group/node.hpp>
+#include <verbena/group/numa.hpp>
 #include <verbena/net/address.hpp>
 #include <verbena/net/secret.hpp>
 #include <verbena/verbs/buffer_pool.hpp>

@@ -12,11 +12,16 @@ add_subdirectory(bench/harness)
 add_executable(verbena_cli
   bench.cpp
   bench/channel_tests.cpp
+  bench/group_tests.cpp
   bench/session.cpp
   devices.cpp
+  doctor.cpp
+  launch.cpp
+  launch/rank_process.cpp
   main.cpp
   run.cpp
 )
+target_include_directories(verbena_cli PRIVATE ${PROJECT_SOURCE_DIR}/src)
 set_target_properties(verbena_cli PROPERTIES OUTPUT_NAME verbena)
 target_link_libraries(verbena_cli PRIVATE verbena verbena_harness verbena_command fmt::fmt nlohmann_json::nlohmann_json)
 

@@ -8,5 +8,6 @@
 namespace verbena::bench {
 
 std::vector<Test> channel_tests();
+std::vector<Test> group_tests();
 
 }  // namespace verbena::bench

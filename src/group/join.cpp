@@ -1,0 +1,146 @@
+// Each rank has an endpoint for each peer, so all-gathering them would move O(n^3) bytes. Instead
+// the bootstrap carries only those of a star around rank 0, which then deals out the rest over it.
+
+#include "group/join.hpp"
+
+#include <fmt/core.h>
+#include <sched.h>
+#include <sys/utsname.h>
+
+#include "group/mesh/transfer.hpp"
+
+namespace verbena::group {
+namespace {
+
+/// What a rank tells all others.
+struct Card {
+  std::string hostname;
+  cpu_set_t cpus;
+  /// Rank 0's for ranks 1 and up, or another rank's one for rank 0.
+  std::vector<Endpoint> star;
+};
+
+Bytes own_card(const Mesh& mesh) {
+  utsname names{};
+  ::uname(&names);
+  cpu_set_t cpus;
+  // It fails only on a host with more CPUs than the set holds.
+  if (::sched_getaffinity(0, sizeof cpus, &cpus) != 0) std::memset(&cpus, 0xff, sizeof cpus);
+  std::vector<Endpoint> star;
+  for (Rank peer = 0; peer < mesh.size(); ++peer) {
+    if ((peer == 0) != (mesh.rank() == 0)) star.push_back(mesh.endpoint(peer));
+  }
+  return ByteWriter().put<std::string>(names.nodename).put(cpus).put(star).bytes();
+}
+
+Card read_card(std::span<const std::byte> bytes) {
+  ByteReader in(bytes);
+  return {in.get<std::string>(), in.get<cpu_set_t>(), in.get<std::vector<Endpoint>>()};
+}
+
+void survey_hosts(JobState& job, std::span<const Card> cards) {
+  struct Load {
+    int ranks = 0;
+    cpu_set_t cpus{};
+  };
+  std::map<std::string_view, Load> loads;
+  for (const Card& card : cards) {
+    job.hostnames.push_back(card.hostname);
+    Load& load = loads[card.hostname];
+    ++load.ranks;
+    CPU_OR(&load.cpus, &load.cpus, &card.cpus);
+  }
+  for (const auto& [hostname, load] : loads) {
+    if (load.ranks <= CPU_COUNT(&load.cpus)) continue;
+    job.is_crowded_anywhere = true;
+    job.is_crowded_here |= hostname == cards[job.mesh.rank()].hostname;
+  }
+}
+
+void connect_peer(JobState& job, Rank peer, const Endpoint& remote) {
+  try {
+    job.mesh.connect(peer, remote);
+  } catch (const Error& error) {
+    Error::Details details = error.details();
+    details.operation = "connect";
+    details.peer = fmt::format("rank {} ({})", peer, job.hostnames[peer]);
+    details.rank = peer;
+    throw Error(error.code(), std::move(details));
+  }
+}
+
+/// A row has an endpoint for each rank but 0. Its owner's own entry is blank.
+std::size_t row_bytes(const Team& team) { return (team.size() - 1) * Endpoint::serialized_bytes; }
+
+void deal_endpoints(Team& team) {
+  constexpr std::size_t entry = Endpoint::serialized_bytes;
+  std::vector<Bytes> rows(team.size() - 1, Bytes(row_bytes(team)));
+  for (Rank peer = 1; peer < team.size(); ++peer) receive_letters(team, {peer, rows[peer - 1]});
+  for (Rank peer = 1; peer < team.size(); ++peer) {
+    ByteWriter column;
+    for (const Bytes& row : rows)
+      column.put_bytes(std::span(row).subspan((peer - 1) * entry, entry));
+    send_letters(team, {peer, column.bytes()});
+  }
+}
+
+void connect_dealt_endpoints(Team& team) {
+  const Mesh& mesh = team.job().mesh;
+  ByteWriter row;
+  for (Rank peer = 1; peer < team.size(); ++peer) {
+    row.put(peer == mesh.rank() ? Endpoint{} : mesh.endpoint(peer));
+  }
+  send_letters(team, {0, row.bytes()});
+  Bytes column(row_bytes(team));
+  receive_letters(team, {0, column});
+  // Ranks start at different peers, so that they do not all call on the same one at once.
+  for (std::size_t step = 1; step < team.size(); ++step) {
+    const Rank peer = (mesh.rank() + step) % team.size();
+    if (peer == 0) continue;
+    const auto entry = std::span(column).subspan((peer - 1) * Endpoint::serialized_bytes);
+    connect_peer(team.job(), peer, ByteReader(entry).get<Endpoint>());
+  }
+}
+
+/// A barrier on the star.
+void meet_at_root(Team& team) {
+  std::array<std::byte, 1> token{};
+  if (team.index() != 0) return transfer(team, {0, token}, {0, token});
+  for (Rank peer = 1; peer < team.size(); ++peer) receive_letters(team, {peer, token});
+  for (Rank peer = 1; peer < team.size(); ++peer) send_letters(team, {peer, token});
+}
+
+}  // namespace
+
+std::shared_ptr<JobState> connect_job(const ProtectionDomain& pd,
+                                      std::unique_ptr<Bootstrap> bootstrap,
+                                      const ChannelOptions& options, Deadline deadline) {
+  const Rank self = bootstrap->rank();
+  const std::size_t size = bootstrap->size();
+  auto job = std::make_shared<JobState>(pd, self, size, options);
+
+  std::vector<Card> cards;
+  for (const Bytes& card : bootstrap->all_gather(own_card(job->mesh), deadline)) {
+    cards.push_back(read_card(card));
+  }
+  survey_hosts(*job, cards);
+  for (Rank peer = 0; peer < size; ++peer) {
+    if ((peer == 0) == (self == 0)) continue;
+    connect_peer(*job, peer, cards[peer].star.at(peer == 0 ? self - 1 : 0));
+    job->mesh.assume_ready(peer);  // As it will be after the next round.
+  }
+  bootstrap->all_gather({}, deadline);
+  bootstrap.reset();
+
+  std::vector<Member> everyone;
+  for (Rank rank = 0; rank < size; ++rank) everyone.push_back({rank, rank});
+  Team team(job, 1, std::move(everyone));
+  team.round(join_operation, 0, deadline, [&] {
+    self == 0 ? deal_endpoints(team) : connect_dealt_endpoints(team);
+    meet_at_root(team);
+  });
+  for (Rank peer = 0; peer < size; ++peer) job->mesh.assume_ready(peer);
+  return job;
+}
+
+}  // namespace verbena::group

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+
+namespace verbena::group {
+
+/// Names a `Team` in its letters, in 48 bits.
+using TeamId = std::uint64_t;
+
+enum class Kind : std::uint8_t {
+  data,
+  grant,    ///< Where the receiver may write its next chunk.
+  chunk,    ///< A chunk has been written.
+  present,  ///< The sender is in this round. Answers and asks for a roll call.
+  quit,     ///< The sender has given up, and will send no more in this team.
+};
+
+/// What a letter belongs to. It travels as one word before the payload, and as the immediate.
+struct Label {
+  static constexpr unsigned round_bits = 28;
+  static constexpr std::uint32_t round_mask = (1U << round_bits) - 1;
+
+  Label() noexcept = default;
+  Label(std::uint64_t word, std::uint32_t immediate) noexcept : word(word), immediate(immediate) {}
+  /// `signature` stands for the call and its arguments, on which all members must agree.
+  Label(TeamId team, std::uint16_t signature, std::uint32_t round) noexcept
+      : word(team << 16 | signature), immediate(round & round_mask) {}
+
+  TeamId team() const noexcept { return word >> 16; }
+  Kind kind() const noexcept { return static_cast<Kind>(immediate >> round_bits); }
+  std::uint32_t round() const noexcept { return immediate & round_mask; }
+  Label as(Kind kind) const noexcept {
+    return {word, static_cast<std::uint32_t>(kind) << round_bits | round()};
+  }
+  /// Rounds wrap, and no member is ever half the range ahead of another.
+  bool is_after(Label other) const noexcept {
+    return ((other.round() - round()) & round_mask) > round_mask / 2;
+  }
+
+  friend bool operator==(const Label&, const Label&) = default;
+
+  std::uint64_t word = 0;
+  std::uint32_t immediate = 0;
+};
+
+/// One short message between two ranks. Eight bytes of payload make 16 on the wire.
+struct Letter {
+  static constexpr std::size_t wire_bytes = 256;
+  static constexpr std::size_t max_bytes = wire_bytes - sizeof(Label::word);
+
+  /// A lone word, which is the usual payload, is copied without a call.
+  static void copy(std::byte* to, std::span<const std::byte> from) noexcept {
+    if (from.size() == 8) {
+      std::memcpy(to, from.data(), 8);
+    } else if (!from.empty()) {
+      std::memcpy(to, from.data(), from.size());
+    }
+  }
+
+  void assign(Label new_label, std::span<const std::byte> from) noexcept {
+    label = new_label;
+    size = from.size();
+    copy(bytes.data(), from);
+  }
+  std::span<const std::byte> payload() const noexcept { return {bytes.data(), size}; }
+
+  Label label;
+  std::size_t size = 0;
+  alignas(8) std::array<std::byte, max_bytes> bytes;
+};
+
+}  // namespace verbena::group

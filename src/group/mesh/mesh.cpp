@@ -1,0 +1,147 @@
+// Setting the mesh up, and all that is rare. The data path is in mesh_letters.cpp.
+
+#include "group/mesh/mesh.hpp"
+
+#include <algorithm>
+#include <thread>
+
+#include "verbs/failure.hpp"
+
+namespace verbena::group {
+namespace {
+
+/// Past this many ranks, queues are shallow, so that 2,000 peers fit in 6 MiB of locked memory.
+constexpr std::size_t few_ranks = 64;
+constexpr std::chrono::milliseconds linger_time{100};
+/// Letters may still come for this many of the teams that were last forgotten.
+constexpr std::size_t remembered_teams = 16;
+
+}  // namespace
+
+Mesh::Mesh(const ProtectionDomain& pd, Rank rank, std::size_t size, const ChannelOptions& options)
+    : rank_(rank),
+      receive_depth_(size <= few_ranks ? 32 : 8),
+      send_depth_(receive_depth_ / 2),
+      pd_(pd.share()),
+      events_(pd.context().create_completion_channel()),
+      peers_(size) {
+  QueuePairOptions queue_pair{.send_depth = 2 * send_depth_ + 1,  // With parcels, and a probe.
+                              .receive_depth = receive_depth_,
+                              .access = Remote::write,
+                              .mtu = options.queue_pair.mtu,
+                              .ack_timeout = options.queue_pair.ack_timeout,
+                              .retries = options.queue_pair.retries,
+                              .route = options.queue_pair.route};
+  const std::size_t requests = size * (queue_pair.send_depth + queue_pair.receive_depth);
+  cq_ = pd.context().create_cq(static_cast<std::uint32_t>(requests), {.channel = &events_});
+  const std::size_t bytes_each = (receive_depth_ + send_depth_) * Letter::wire_bytes;
+  slots_ = pd.allocate(size * bytes_each);
+  for (Rank peer = 0; peer < size; ++peer) {
+    if (peer == rank) continue;
+    peers_[peer].prepared = pd.create_qp(cq_, queue_pair);
+    peers_[peer].slots = slots_.slice(peer * bytes_each, bytes_each);
+    peers_[peer].inline_bytes = peers_[peer].prepared.capacity().max_inline_data;
+  }
+}
+
+Mesh::~Mesh() {
+  const auto has_letters = [](const Peer& peer) {
+    return peer.settled != peer.posted && !peer.failure;
+  };
+  try {
+    for (const Deadline end = linger_time; std::ranges::any_of(peers_, has_letters);) {
+      if (end.expired()) break;
+      if (!poll()) std::this_thread::yield();
+    }
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the peers' probes will tell.
+  }
+}
+
+void Mesh::connect(Rank peer, const Endpoint& remote) {
+  peers_[peer].queue_pair = std::move(peers_[peer].prepared).handshake(remote);
+  for (std::uint32_t index = 0; index < receive_depth_; ++index) {
+    post_receive(id_of(peer, Work::receive, index));
+  }
+}
+
+void Mesh::file_notice(Rank from, Label label, std::span<const std::byte> payload) {
+  ++notices_;
+  if (label.kind() == Kind::quit) {
+    quits_[label.team()].emplace_back(Quit{from}).letter.assign(label, payload);
+  } else {
+    auto& attended = peers_[from].attended;
+    std::shift_right(attended.begin(), attended.end(), 1);
+    attended.front() = label;
+  }
+}
+
+bool Mesh::is_present(Rank peer, Label round) const noexcept {
+  return std::ranges::count(peers_[peer].attended, round.as(Kind::present)) != 0;
+}
+
+bool Mesh::is_ahead(Rank peer, Label round) const noexcept {
+  return std::ranges::any_of(peers_[peer].attended, [round](Label attended) {
+    return attended.team() == round.team() && attended.is_after(round);
+  });
+}
+
+std::span<const Mesh::Quit> Mesh::quits(TeamId team) const noexcept {
+  const auto found = quits_.find(team);
+  return found != quits_.end() ? found->second : std::span<const Quit>();
+}
+
+void Mesh::forget(TeamId team) {
+  if (forgotten_.size() == remembered_teams) forgotten_.pop_front();
+  forgotten_.push_back(team);
+  for (const TeamId gone : forgotten_) quits_.erase(gone);
+  for (Peer& peer : peers_) {
+    peer.inbox.remove_if([this](const Letter& letter) {
+      return std::ranges::count(forgotten_, letter.label.team()) != 0;
+    });
+  }
+}
+
+void Mesh::probe(Rank peer) {
+  Peer& target = peers_[peer];
+  if (target.failure || std::exchange(target.is_probed, true)) return;
+  RcRequest<>().write({}, {}).id(id_of(peer, Work::probe)).post_on(target.queue_pair).check();
+}
+
+void Mesh::fail(Rank peer, Status status) {
+  Peer& lost = peers_[peer];
+  if (lost.failure) {
+    // The flush of the receives may be reported before its cause.
+    if (lost.failure == Status::flushed) lost.failure = status;
+    return;
+  }
+  lost.failure = status;
+  lost.backlog.clear();
+  lost.queue_pair.set_error();
+  if (std::exchange(is_draining_, true)) return;
+  while (take_completions()) {
+  }
+  is_draining_ = false;
+}
+
+Error Mesh::failure(Rank peer, Error::Details details) const {
+  const Peer& lost = peers_[peer];
+  const Error error =
+      lost.queue_pair.error(lost.failure.value_or(Status::flushed), std::move(details));
+  return {Errc::peer_lost, error.details()};
+}
+
+void Mesh::arm() {
+  bool took_event = false;
+  while (events_.try_wait()) took_event = true;
+  if (took_event) {
+    for (net::EventSet* sleeper : sleepers_) sleeper->set_alarm(std::chrono::seconds(0));
+    sleepers_.clear();
+  }
+  if (const std::error_code error = cq_.arm()) detail::fail(error, "arming a completion queue", {});
+}
+
+void Mesh::add_sleeper(net::EventSet& sleeper) {
+  if (std::ranges::count(sleepers_, &sleeper) == 0) sleepers_.push_back(&sleeper);
+}
+
+}  // namespace verbena::group
