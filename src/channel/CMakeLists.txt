@@ -12,3 +12,5 @@ target_sources(verbena PRIVATE
   scope.cpp
   setup.cpp
   tcp_setup.cpp)
+
+add_subdirectory(messenger)

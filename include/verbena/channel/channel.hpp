@@ -222,6 +222,7 @@ class Channel {
  private:
   friend class PreparedChannel;
   friend class Scope;
+  friend class detail::MessengerLink;
 
   explicit Channel(detail::CoreRef core) noexcept;
 

@@ -27,6 +27,8 @@ class Poller;
 
 namespace detail {
 
+class MessengerLink;
+
 /// What `Channel`, `Scope` and `Pending` are views of. The common post is inline here; all else is
 /// in src/channel/: core_post.cpp, core_wait.cpp, core_open.cpp and core_end.cpp.
 class ChannelCore {
@@ -128,6 +130,7 @@ class ChannelCore {
   std::optional<Rank> rank;
 
  private:
+  friend class MessengerLink;
   friend class verbena::ChannelBatch;
   friend class verbena::Poller;
   friend class verbena::Reactor;

@@ -50,6 +50,8 @@ class Messenger {
   [[nodiscard]] bool try_send(MessageBytes message, Deadline deadline = no_wait);
   /// Gives up the send in progress, if any. If it is partly sent, that ends the connection.
   void cancel_send() noexcept;
+  /// Whether a message, of `try_send` or of a `PendingSend`, is partly sent.
+  bool send_is_midway() const noexcept;
   /// Keeps the memory, and advances whenever this messenger waits or polls.
   [[nodiscard]] PendingSend start_send(MessageBytes message);
 
@@ -93,6 +95,7 @@ class Messenger {
   [[nodiscard]] Receipt try_receive(MessageBuffer into, Deadline deadline = no_wait);
   /// Gives up the receive in progress, if any. If it is partly received, that ends the connection.
   void cancel_receive() noexcept;
+  bool receive_is_midway() const noexcept;
   /// Keeps the memory, and advances whenever this messenger waits or polls.
   [[nodiscard]] PendingReceive start_receive(MessageBuffer into);
 
@@ -105,13 +108,15 @@ class Messenger {
 
   /// The same, in memory of its own.
   [[nodiscard]] std::optional<Bytes> receive_bytes(Deadline deadline = {});
+  /// Replaces `into` if there is a message, and otherwise leaves it alone.
+  [[nodiscard]] Receipt try_receive_bytes(Bytes& into, Deadline deadline = no_wait);
 
   // Event loops. After "not yet", sleep on `reactor()` or on the channel's `Poller`, and try again.
 
   Reactor& reactor() const noexcept { return channel().reactor(); }
   /// A call that said "not yet" will say so again until this number changes. Any poll can change
   /// it, also one made by a call for the other direction or by another channel of the poller.
-  std::uint64_t progress() const noexcept;
+  std::uint64_t progress() const noexcept { return reactor().progress(); }
 
   // The connection.
 

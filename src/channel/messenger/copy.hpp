@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <span>
+
+namespace verbena::messaging {
+
+/// `memcpy`, less the call for the sizes at which the call would be most of the cost.
+[[gnu::always_inline]] inline void copy_message(std::byte* to,
+                                                std::span<const std::byte> from) noexcept {
+  constexpr std::size_t word = 8;
+  const std::size_t size = from.size();
+  if (size - word <= word) [[likely]] {
+    std::memcpy(to, from.data(), word);
+    std::memcpy(to + size - word, from.data() + size - word, word);
+  } else if (size != 0) {
+    std::memcpy(to, from.data(), size);
+  }
+}
+
+}  // namespace verbena::messaging

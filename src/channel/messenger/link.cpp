@@ -1,0 +1,140 @@
+#include "channel/messenger/link.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+namespace verbena::detail {
+namespace {
+
+using messaging::Greeting;
+
+constexpr std::size_t least_ring_option = 4096;
+constexpr std::size_t most_receives = 4096;
+constexpr std::size_t longest_receive_chain = 16;
+
+/// Frames that need no credit and may be on their way at once: the greeting, the end, and a credit
+/// for each eighth of the area and each quarter of the frames.
+constexpr std::size_t most_control_frames = 2 + 8 + 4;
+
+/// How long a message that is wholly posted may take to be acknowledged once it is cancelled.
+constexpr std::chrono::milliseconds settling_time(200);
+
+[[noreturn]] void refuse_messenger(std::string cause) {
+  throw Error(Errc::invalid_argument,
+              {.operation = "create a messenger", .cause = std::move(cause)});
+}
+
+Channel& vetted(Channel& channel, const MessengerOptions& options) {
+  if (!channel) refuse_messenger("the channel is empty");
+  if (const auto& error = channel.error()) throw Error(*error);
+  if (channel.receive_room() != channel.receive_depth()) {
+    refuse_messenger("the channel has receives posted");
+  }
+  if (channel.send_depth() < 2) refuse_messenger("the channel's send_depth must be at least 2");
+  if (options.ring_bytes > Greeting::most_ring_bytes) {
+    refuse_messenger(fmt::format("ring_bytes is {}, and the limit is {}", options.ring_bytes,
+                                 Greeting::most_ring_bytes));
+  }
+  return channel;
+}
+
+/// A queue too shallow to spare receives for control frames leans on the sender's retries.
+std::uint16_t frames_for(std::size_t depth, std::size_t receive_batch) {
+  const std::size_t spare = std::min(most_control_frames + receive_batch, depth / 2);
+  return static_cast<std::uint16_t>(depth - spare);
+}
+
+}  // namespace
+
+MessengerLink::MessengerLink(Channel channel, const MessengerOptions& options)
+    : core_(*vetted(channel, options).core_),
+      taken_(core_.receives.posted),
+      depth_(std::min<std::size_t>(core_.receives.depth, most_receives)),
+      receive_batch_(std::clamp<std::size_t>(depth_ / 8, 1, longest_receive_chain)),
+      slot_mask_(std::bit_ceil(depth_) - 1),
+      channel_(std::move(channel)) {
+  const std::size_t ring = std::min(std::bit_ceil(std::max(options.ring_bytes, least_ring_option)),
+                                    std::bit_floor(core_.max_message_bytes_));
+  const std::size_t slots_offset = ring + 2 * Greeting::most_bytes;
+  local_ = channel_.pd().allocate(slots_offset + (slot_mask_ + 1) * messaging::short_bytes);
+  slots_ = local_.data() + slots_offset;
+  area_ = channel_.pd().allocate(2 * ring, Remote::write);
+  const RemoteBytes area = area_.remote();
+  greeting_ = {.frames = frames_for(depth_, receive_batch_),
+               .ring_bytes = static_cast<std::uint32_t>(ring),
+               .area_key = area.rkey(),
+               .area_address = area.address(),
+               .max_message_size = options.max_message_size};
+
+  core_.post_receive(greeting_place(0), {});
+  post_receives();
+  const Bytes text = greeting_.encode();
+  const Slice<std::byte> outgoing = greeting_place(1).slice(0, text.size());
+  std::ranges::copy(text, outgoing.begin());
+  core_.post<Operation::send>(outgoing, {}, {.signal = true}, {});
+}
+
+Slice<std::byte> MessengerLink::greeting_place(std::size_t index) {
+  return local_.slice(greeting_.ring_bytes + index * Greeting::most_bytes, Greeting::most_bytes);
+}
+
+std::span<const std::byte> MessengerLink::peer_greeting() const noexcept {
+  const auto received = static_cast<Received>(arrival());
+  return {local_.data() + greeting_.ring_bytes, received.is_write ? 0 : received.bytes};
+}
+
+Sequence MessengerLink::write(Slice<const std::byte> from, std::size_t offset, messaging::Tag tag,
+                              bool signal) {
+  return core_.post<Operation::write>(from, peer_area_.sub_region_unchecked(offset, from.size()),
+                                      {.immediate = tag.encode(), .signal = signal}, {});
+}
+
+bool MessengerLink::settle(Sequence request) noexcept {
+  try {
+    core_.await(Operation::send, request, settling_time);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+void MessengerLink::post_receives() {
+  std::array<ibv_recv_wr, longest_receive_chain> requests;
+  std::array<ibv_sge, longest_receive_chain> sges;
+  const std::uint32_t key = local_.raw().region->lkey;
+  while (receives_to_post() != 0 && is_open()) {
+    const std::size_t count = std::min(receives_to_post(), requests.size());
+    const Sequence first = core_.receives.posted + 1;
+    for (std::size_t i = 0; i < count; ++i) {
+      core_.arrival(first + i).vacate();
+      sges[i] = {reinterpret_cast<std::uintptr_t>(slot(first + i)), messaging::short_bytes, key};
+      requests[i] = {RequestId::make(core_.id_base_, first + i, Operation::receive),
+                     requests.data() + i + 1, &sges[i], 1};
+    }
+    requests[count - 1].next = nullptr;
+    core_.receives.posted += count;
+    core_.ring(requests[0]);
+  }
+}
+
+void MessengerLink::abandon(Operation operation, std::uint64_t done, std::uint64_t size) noexcept {
+  fail(error(Errc::cancelled, operation,
+             fmt::format("a message of {} bytes was abandoned midway, after {}, which ends the "
+                         "connection",
+                         size, done),
+             "Only a message of up to ring_bytes can be given up. Poll a longer one to its end."));
+}
+
+void MessengerLink::throw_ended(Operation operation) const {
+  if (peer_has_closed() && operation == Operation::receive) {
+    throw error(Errc::peer_closed, operation, "the peer closed the connection without a shutdown",
+                "Call Messenger::shutdown there, so that the end of the stream can be trusted.");
+  }
+  const std::optional<Error>& why = core_.error();
+  core_.throw_ended(operation, why && why->code() != Errc::cancelled);
+}
+
+}  // namespace verbena::detail

@@ -1,0 +1,305 @@
+#include "channel/messenger/sender.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+namespace verbena::messaging {
+namespace {
+
+constexpr auto sending = detail::Operation::send;
+
+/// The receiver copies one piece out while the sender copies the next in.
+constexpr std::size_t longest_piece = 64 << 10;
+constexpr std::size_t longest_pack = 8 << 10;
+
+Outgoing part_of(const Outgoing& message, std::size_t offset, std::size_t bytes) noexcept {
+  return {message.bytes.subspan(offset, bytes), message.region};
+}
+
+}  // namespace
+
+Sender::Sender(detail::MessengerLink& link) noexcept
+    : link_(link), staging_(link.staging()), terms_(agree(link.greeting(), link.greeting())) {}
+
+void Sender::open(const Greeting& peer, Terms terms) noexcept {
+  link_.aim_at(peer.area());
+  window_ = Window(peer);
+  terms_ = terms;
+  piece_bytes_ = std::min(terms.ring_bytes / 4, longest_piece);
+  pack_bytes_ = std::min(terms.ring_bytes / 2, longest_pack);
+  is_open_ = true;
+  review();
+}
+
+void Sender::refund(Credit credit) {
+  if (!window_.refund(credit)) throw_violation("the peer gave back more credit than was spent");
+}
+
+void Sender::review() noexcept {
+  const bool is_plain = is_open_ && !current_ && !reservation_ && !end_frame_ && !is_claimed_;
+  const auto capped = [this](std::size_t bytes) {
+    return std::min<std::uint64_t>(bytes, terms_.max_message_size);
+  };
+  short_limit_ =
+      is_plain && batches_ == 0 ? capped(std::min(short_bytes, link_.inline_bytes())) : 0;
+  quick_pack_limit_ = is_plain && batches_ != 0 ? capped(pack_bytes_ / 8) + 1 : 0;
+}
+
+void Sender::expect_idle() const {
+  if (!current_ && !is_claimed_) return;
+  if (!link_.is_open()) link_.throw_ended(sending);
+  throw link_.error(Errc::invalid_argument, sending, "another send is in progress",
+                    is_claimed_ ? "Wait for its PendingSend, or cancel it."
+                                : "Call try_send with the same memory until it returns true.");
+}
+
+bool Sender::admit(std::size_t bytes) {
+  if (reservation_) {
+    reservation_.reset();
+    review();
+  }
+  if (end_frame_) throw link_.error(Errc::channel_ended, sending, "this side has shut down");
+  if (bytes > terms_.max_message_size) {
+    throw link_.error(Errc::message_too_large, sending,
+                      fmt::format("the message has {} bytes, and max_message_size is {}", bytes,
+                                  terms_.max_message_size),
+                      "Raise MessengerOptions::max_message_size on both sides.");
+  }
+  if (!link_.is_open()) link_.throw_ended(sending);
+  return is_open_;
+}
+
+bool Sender::has_room_for(std::size_t bytes, bool staged) {
+  return has_frame() && window_.fits(bytes) &&
+         (!staged || link_.has_completed(staging_.obstacle(bytes)));
+}
+
+void Sender::claim() {
+  expect_idle();
+  is_claimed_ = true;
+  review();
+}
+
+void Sender::unclaim() noexcept {
+  is_claimed_ = false;
+  review();
+}
+
+bool Sender::send(Outgoing message) {
+  const bool resumes = current_ && !is_claimed_ && current_->bytes.data() == message.bytes.data() &&
+                       current_->bytes.size() == message.bytes.size();
+  if (!resumes) expect_idle();
+  return advance(message);
+}
+
+bool Sender::advance(Outgoing message) {
+  const std::size_t size = message.bytes.size();
+  if (!current_) {
+    if (!admit(size)) return false;
+    if (message.region == nullptr && goes_in_pack(size)) {
+      if (!make_room_in_pack(size)) return false;
+      copy_message(record_data(), message.bytes);
+      finish_record(size);
+      return true;
+    }
+    send_pack();
+    if (size <= terms_.ring_bytes) {
+      if (!send_whole(message)) return false;
+      if (message.region == nullptr) return true;
+      current_ = message;
+      posted_bytes_ = size;
+      review();
+    }
+  }
+  if (!send_large(message) || (message.region != nullptr && !link_.has_completed(last_frame_))) {
+    if (!link_.is_open()) link_.throw_ended(sending);
+    return false;
+  }
+  current_.reset();
+  review();
+  return true;
+}
+
+bool Sender::send_whole(Outgoing message) {
+  const std::size_t size = message.bytes.size();
+  const bool staged = is_staged(message);
+  if (!has_room_for(size, staged)) return false;
+  if (message.region == nullptr && !staged && size - 1 < short_bytes) {
+    window_.take_frame();
+    last_frame_ = link_.send_short(message.bytes);
+    return true;
+  }
+
+  const std::size_t offset = window_.place(size);
+  const Slice<std::byte> stage = staging_.next(size);
+  Tag tag{Kind::message, static_cast<std::uint32_t>(size)};
+  std::size_t done = 0;
+  do {
+    // The last frame that can be had takes all the rest, so that the message never waits midway.
+    const bool may_split = window_.frames_left() > 1 && link_.room() > 1;
+    const std::size_t rest = size - done;
+    const std::size_t bytes = may_split && rest >= piece_bytes_ * 3 / 2 ? piece_bytes_ : rest;
+    if (staged) {
+      const Slice<std::byte> run = stage.sub_region_unchecked(done, bytes);
+      copy_message(run.data(), message.bytes.subspan(done, bytes));
+      post_staged(run, offset + done, tag);
+    } else {
+      send_piece(part_of(message, done, bytes), offset + done, tag);
+    }
+    tag = {Kind::piece};
+    done += bytes;
+  } while (done < size);
+  return true;
+}
+
+bool Sender::send_large(Outgoing message) {
+  const std::size_t size = message.bytes.size();
+  if (!current_) {
+    std::array<std::byte, length_bytes> length;
+    store_length(length.data(), size);
+    if (!has_room_for(length_bytes, is_staged({length}))) return false;
+    send_piece({length}, window_.place(length_bytes), {Kind::large});
+    current_ = message;
+    posted_bytes_ = 0;
+    review();
+  }
+  while (posted_bytes_ < size) {
+    const Outgoing piece =
+        part_of(message, posted_bytes_, std::min(size - posted_bytes_, piece_bytes_));
+    if (!has_room_for(piece.bytes.size(), is_staged(piece))) return false;
+    send_piece(piece, window_.place(piece.bytes.size()), {Kind::piece});
+    posted_bytes_ += piece.bytes.size();
+  }
+  return true;
+}
+
+void Sender::send_piece(Outgoing piece, std::size_t offset, Tag tag) {
+  const std::span<const std::byte> bytes = piece.bytes;
+  if (piece.region != nullptr) {
+    const RawSlice raw{reinterpret_cast<std::uintptr_t>(bytes.data()), bytes.size(), piece.region};
+    post(Slice<const std::byte>(raw), offset, tag, true);
+  } else if (is_staged(piece)) {
+    const Slice<std::byte> run = staging_.next(bytes.size());
+    copy_message(run.data(), bytes);
+    post_staged(run, offset, tag);
+  } else {
+    post(link_.as_inline(bytes), offset, tag, false);
+  }
+}
+
+void Sender::post_staged(Slice<const std::byte> run, std::size_t offset, Tag tag) {
+  post(run, offset, tag, staging_.ends_segment(run));
+  staging_.use(run, last_frame_);
+}
+
+void Sender::post(Slice<const std::byte> from, std::size_t offset, Tag tag, bool signal) {
+  window_.take_frame();
+  last_frame_ = link_.write(from, offset, tag, signal);
+}
+
+bool Sender::cancel() noexcept {
+  if (!current_) return false;
+  const std::size_t size = current_->bytes.size();
+  current_.reset();
+  review();
+  if (posted_bytes_ == size) return link_.settle(last_frame_);
+  link_.abandon(sending, posted_bytes_, size);
+  return false;
+}
+
+std::optional<std::span<std::byte>> Sender::reserve(std::size_t bytes) {
+  expect_idle();
+  const bool is_admitted = admit(bytes);
+  if (bytes > terms_.ring_bytes) {
+    throw link_.error(
+        Errc::message_too_large, sending,
+        fmt::format("{} bytes were to be reserved, and ring_bytes is {}", bytes, terms_.ring_bytes),
+        "Raise MessengerOptions::ring_bytes on both sides, or use send_in_place.");
+  }
+  if (!is_admitted) return std::nullopt;
+  if (goes_in_pack(bytes)) {
+    if (!make_room_in_pack(bytes)) return std::nullopt;
+    reservation_.emplace(record_data(), bytes);
+  } else {
+    send_pack();
+    if (!has_room_for(bytes, true)) return std::nullopt;
+    reservation_.emplace(staging_.next(bytes).data(), bytes);
+  }
+  short_limit_ = quick_pack_limit_ = 0;
+  return reservation_;
+}
+
+void Sender::commit(std::size_t bytes) {
+  if (!reservation_) {
+    throw link_.error(Errc::invalid_argument, sending, "there is no reservation to commit",
+                      "Commit before any other sending call, and within the same batch.");
+  }
+  const std::size_t reserved = reservation_->size();
+  if (bytes > reserved) {
+    throw link_.error(Errc::out_of_range, sending,
+                      fmt::format("{} bytes were committed, and {} reserved", bytes, reserved));
+  }
+  admit(bytes);
+  if (!pack_.empty()) return finish_record(bytes);
+  post_staged(staging_.next(reserved).sub_region_unchecked(0, bytes), window_.place(bytes),
+              {Kind::message, static_cast<std::uint32_t>(bytes)});
+}
+
+void Sender::begin_batch() noexcept {
+  ++batches_;
+  review();
+}
+
+void Sender::end_batch() noexcept {
+  if (--batches_ != 0) return;
+  if (!pack_.empty()) reservation_.reset();
+  flush();
+  review();
+}
+
+bool Sender::make_room_in_pack(std::size_t bytes) {
+  if (pack_has_room(bytes)) return true;
+  send_pack();
+  if (!has_room_for(pack_bytes_, true)) return false;
+  pack_ = staging_.next(pack_bytes_);
+  return true;
+}
+
+void Sender::send_pack() {
+  const Slice<std::byte> run = std::exchange(pack_, {}).sub_region_unchecked(0, packed_);
+  packed_ = 0;
+  if (!run.empty()) post_staged(run, window_.place(run.size()), {Kind::pack});
+}
+
+void Sender::flush() noexcept {
+  if (pack_.empty() || reservation_) return;
+  try {
+    send_pack();
+  } catch (const Error&) {
+    last_frame_ = std::numeric_limits<detail::Sequence>::max();  // It will never arrive.
+  }
+}
+
+bool Sender::shutdown() {
+  if (link_.is_open()) {
+    expect_idle();
+    if (!end_frame_) {
+      if (!admit(0)) return false;
+      send_pack();
+      if (!link_.has_room()) return false;
+      end_frame_ = link_.write({}, 0, {Kind::end}, true);
+      review();
+    }
+    return link_.has_completed(*end_frame_);
+  }
+  if (end_frame_ && link_.has_completed(*end_frame_)) return true;
+  // A peer that has taken every message and left needs no word of the end.
+  if (link_.peer_has_closed() && !current_ && packed_ == 0 && link_.has_completed(last_frame_)) {
+    return true;
+  }
+  link_.throw_ended(sending);
+}
+
+}  // namespace verbena::messaging

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <optional>
+
+#include <verbena/channel/work_queue.hpp>
+#include <verbena/verbs/slice.hpp>
+
+namespace verbena::messaging {
+
+/// The registered ring that outgoing bytes are copied to. It hands out contiguous runs, and
+/// remembers for each of a few segments the last request that reads it.
+class Staging {
+ public:
+  /// Its size is a power of two.
+  explicit Staging(Slice<std::byte> memory) noexcept
+      : memory_(memory),
+        segment_shift_(static_cast<unsigned>(std::countr_zero(memory.size() / segments))) {}
+
+  /// The request that must have completed before `next(bytes)` is overwritten.
+  detail::Sequence obstacle(std::size_t bytes) const noexcept {
+    const std::size_t start = start_of(bytes);
+    detail::Sequence last = 0;
+    // The rest of a segment that has been begun is free already.
+    for (std::size_t i = segments_before(start); i < segments_before(start + bytes); ++i) {
+      last = std::max(last, readers_[i]);
+    }
+    return last;
+  }
+
+  Slice<std::byte> next(std::size_t bytes) const noexcept {
+    return memory_.sub_region_unchecked(start_of(bytes), bytes);
+  }
+
+  /// Whether `run` reaches the end of a segment, so that its completion is worth asking for.
+  bool ends_segment(Slice<const std::byte> run) const noexcept {
+    return offset_of(run) >> segment_shift_ != (offset_of(run) + run.size()) >> segment_shift_;
+  }
+
+  /// `run` is a front of what `next` gave.
+  void use(Slice<const std::byte> run, detail::Sequence reader) noexcept {
+    const std::size_t end = offset_of(run) + run.size();
+    for (std::size_t i = offset_of(run) >> segment_shift_; i < segments_before(end); ++i) {
+      readers_[i] = reader;
+    }
+    cursor_ = (end + alignment - 1) & ~(alignment - 1);
+  }
+
+ private:
+  static constexpr std::size_t segments = 4;
+  static constexpr std::size_t alignment = 64;
+
+  std::size_t start_of(std::size_t bytes) const noexcept {
+    return cursor_ + bytes <= memory_.size() ? cursor_ : 0;
+  }
+  std::size_t offset_of(Slice<const std::byte> run) const noexcept {
+    return run.raw().address - memory_.raw().address;
+  }
+  /// How many begin before `offset`.
+  std::size_t segments_before(std::size_t offset) const noexcept {
+    return (offset + (std::size_t{1} << segment_shift_) - 1) >> segment_shift_;
+  }
+
+  Slice<std::byte> memory_;
+  unsigned segment_shift_;
+  std::size_t cursor_ = 0;
+  std::array<detail::Sequence, segments> readers_{};
+};
+
+}  // namespace verbena::messaging
