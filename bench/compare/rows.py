@@ -42,7 +42,7 @@ def ucx(test: str, size: int, memory: str) -> Contender:
     """With whichever of the settings that `ucx_info -f` documents serve it best."""
     # Without cma, UCX copies through shared segments, which can be several times as fast.
     transports = [{"UCX_TLS": "posix,sysv"}, {"UCX_TLS": "sm"}]
-    protocols = knob("UCX_PROTO_ENABLE", "n")
+    protocols = knob("UCX_PROTO_ENABLE", "n") if test.startswith("send") else [{}]
     if test.startswith("send") and size >= KIB:
         protocols += [
             {"UCX_RNDV_THRESH": "inf"},
