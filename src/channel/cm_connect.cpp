@@ -1,5 +1,5 @@
 #include <cerrno>
-#include <vector>
+#include <span>
 
 #include <verbena/channel/prepared_channel.hpp>
 
@@ -7,6 +7,7 @@
 #include "channel/setup.hpp"
 #include "net/backoff.hpp"
 #include "net/event_set.hpp"
+#include "net/lookup.hpp"
 
 namespace verbena::detail {
 namespace {
@@ -20,8 +21,7 @@ class CmOutgoing final : public Outgoing {
       : context_(pd.context().share()),
         address_(address),
         options_(options),
-        prepared_(pd, named_after(options.channel, address)),
-        candidates_(net::resolve(address)) {
+        prepared_(pd, named_after(options.channel, address)) {
     options_.secret = secret_for(options.setup, options.secret);
     events_.watch(cm_.descriptor(), 0);
     start_over(std::chrono::seconds(0));
@@ -64,6 +64,12 @@ class CmOutgoing final : public Outgoing {
 
   void resolve_address() {
     events_.set_alarm(Deadline::never());
+    try {
+      candidates_ = lookup_.try_get();
+    } catch (const Error& unknown) {
+      return attempt_failed(unknown);
+    }
+    if (candidates_.empty()) return;
     id_ = std::make_shared<net::CmId>(cm_);
     id_->set_traffic_class(context_, options_.channel.queue_pair.route);
     if (::rdma_resolve_addr(id_->native(), nullptr, candidates_[candidate_].get(),
@@ -150,8 +156,8 @@ class CmOutgoing final : public Outgoing {
 
   void attempt_failed(const Error& why) {
     last_failure_ = why;
-    candidate_ = (candidate_ + 1) % candidates_.size();
-    if (candidate_ != 0) return start_over(std::chrono::seconds(0));
+    if (++candidate_ < candidates_.size()) return start_over(std::chrono::seconds(0));
+    candidate_ = 0;
     if (options_.if_absent == IfAbsent::fail) throw Error(why);
     start_over(backoff_.next());
   }
@@ -171,10 +177,11 @@ class CmOutgoing final : public Outgoing {
   Address address_;
   ConnectOptions options_;
   PreparedChannel prepared_;
-  std::vector<net::SocketAddress> candidates_;
+  std::span<net::SocketAddress> candidates_;
   std::size_t candidate_ = 0;
   net::CmEvents cm_;
   net::EventSet events_;
+  net::Lookup lookup_{address_, events_};
   std::shared_ptr<net::CmId> id_;
   Deadline start_at_;
   net::Backoff backoff_;

@@ -1,4 +1,4 @@
-target_sources(verbena PRIVATE
+set(sources
   acceptor.cpp
   address.cpp
   cipher.cpp
@@ -6,6 +6,9 @@ target_sources(verbena PRIVATE
   dialer.cpp
   event_set.cpp
   link.cpp
+  lookup.cpp
   secret.cpp
   session.cpp
   socket.cpp)
+target_sources(verbena PRIVATE ${sources})
+set_source_files_properties(${sources} TARGET_DIRECTORY verbena PROPERTIES UNITY_GROUP net)

@@ -47,12 +47,19 @@ void check_cm(int result, std::string operation, std::string peer) {
 
 void require_cm(const Context& context) {
   if (!context.device().is_embedded()) return;
+  // Under `verbena run`, librdmacm's stand-in does know it.
+  int count = 0;
+  const std::unique_ptr<ibv_context*, decltype(&::rdma_free_devices)> known(
+      ::rdma_get_devices(&count), &::rdma_free_devices);
+  for (int i = 0; known && i < count; ++i) {
+    if (known.get()[i]->device->name == context.device().name()) return;
+  }
   throw Error(Errc::unsupported,
               {.operation = "set up through rdma_cm",
                .cause = fmt::format("{} is an embedded device, which the kernel's rdma_cm does not "
                                     "know",
                                     context.device().name()),
-               .remedy = "Use Setup::tcp."});
+               .remedy = "Use Setup::tcp, or start the program with `verbena run`."});
 }
 
 CmEvents::CmEvents() : channel_(create_event_channel()) {}

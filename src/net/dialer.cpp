@@ -1,10 +1,11 @@
 #include <cerrno>
-#include <vector>
+#include <span>
 
 #include <verbena/net/dialer.hpp>
 
 #include "net/backoff.hpp"
 #include "net/event_set.hpp"
+#include "net/lookup.hpp"
 #include "net/session.hpp"
 #include "net/socket.hpp"
 
@@ -43,6 +44,9 @@ class Dialer::State {
     } else if (last_failure_) {
       details.cause = "nobody answered by the deadline (" + last_failure_->code().message() + ")";
       details.remedy = last_failure_->remedy();
+    } else if (lookup_.is_running()) {
+      details.cause = "the host name was not resolved by the deadline";
+      details.remedy = "Check the name server, or give an IP address.";
     } else {
       details.cause = "the host did not answer by the deadline";
       details.remedy = socket_error(ETIMEDOUT, {}).remedy();
@@ -58,10 +62,11 @@ class Dialer::State {
 
   void start_attempt() {
     try {
-      if (candidates_.empty()) candidates_ = resolve(address_);
+      candidates_ = lookup_.try_get();
     } catch (const Error& unknown) {
       return attempt_failed(unknown);  // Under an orchestrator, a name appears with its host.
     }
+    if (candidates_.empty()) return events_.set_alarm(Deadline::never());
     const SocketAddress& target = candidates_[next_++];
     os::UniqueFd socket = open_socket(target);
     if (!socket ||
@@ -135,9 +140,10 @@ class Dialer::State {
   Address address_;
   LinkOptions options_;
   IfAbsent if_absent_;
-  std::vector<SocketAddress> candidates_;
+  std::span<SocketAddress> candidates_;
   std::size_t next_ = 0;
   EventSet events_;
+  Lookup lookup_{address_, events_};
   Deadline alarm_;
   Backoff backoff_;
   int drops_ = 0;

@@ -10,12 +10,13 @@
 #include <verbena/net/address.hpp>
 #include <verbena/net/secret.hpp>
 
+#include "support/device.hpp"
 #include "support/errors.hpp"
 
 namespace verbena {
 namespace {
 
-using test::fails_with;
+using test::ThrowsError;
 
 TEST(Address, ReadsNamesAndBothFamilies) {
   EXPECT_EQ(Address("node2:7471"), Address("node2", 7471));
@@ -28,13 +29,22 @@ TEST(Address, ReadsNamesAndBothFamilies) {
 
 TEST(Address, SaysWhatIsWrongWithTheText) {
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {"", "no port"},          {"node2", "no port"},        {"[::1]", "no port"},
-      {":7471", "no host"},     {"::1:7471", "brackets"},    {"node2:", "0 to 65535"},
-      {"a:65536", "0 to 65535"}, {"a:-1", "0 to 65535"},      {"a:80x", "0 to 65535"},
-      {"a b:80", "neither"},    {"tcp://a:80", "neither"},   {"[::1:80", "brackets"},
+      {"", "no port"},
+      {"node2", "no port"},
+      {"[::1]", "no port"},
+      {":7471", "no host"},
+      {"::1:7471", "brackets"},
+      {"node2:", "0 to 65535"},
+      {"a:65536", "0 to 65535"},
+      {"a:-1", "0 to 65535"},
+      {"a:80x", "0 to 65535"},
+      {"a b:80", "neither"},
+      {"tcp://a:80", "neither"},
+      {"[::1:80", "brackets"},
       {std::string(100'000, 'a') + ":80", "neither"}};
   for (const auto& entry : cases) {
-    EXPECT_THAT([&] { return Address(entry.first); }, fails_with(Errc::invalid_argument, entry.second));
+    EXPECT_THAT([&] { return Address(entry.first); },
+                ThrowsError(Errc::invalid_argument, entry.second));
   }
 }
 
@@ -43,17 +53,9 @@ class SecretFile : public testing::Test {
  protected:
   SecretFile() : home_(testing::TempDir() + "verbena-XXXXXX") {
     EXPECT_NE(::mkdtemp(home_.data()), nullptr);
-    for (const char* name : {"HOME", "VERBENA_SECRET", "VERBENA_SECRET_FILE"}) {
-      const char* value = std::getenv(name);
-      saved_.emplace_back(name, value != nullptr ? std::optional<std::string>(value) : std::nullopt);
-      ::unsetenv(name);
-    }
-    ::setenv("HOME", home_.c_str(), 1);
+    home_variable_.emplace("HOME", home_);
   }
   ~SecretFile() override {
-    for (const auto& [name, value] : saved_) {
-      value ? ::setenv(name, value->c_str(), 1) : ::unsetenv(name);
-    }
     std::error_code ignored;
     std::filesystem::remove_all(home_, ignored);
   }
@@ -65,7 +67,9 @@ class SecretFile : public testing::Test {
   }
 
   std::string home_;
-  std::vector<std::pair<const char*, std::optional<std::string>>> saved_;
+  std::optional<test::ScopedVariable> home_variable_;
+  test::ScopedVariable text_variable_{"VERBENA_SECRET", std::nullopt};
+  test::ScopedVariable file_variable_{"VERBENA_SECRET_FILE", std::nullopt};
 };
 
 TEST_F(SecretFile, RacingFirstUsesShareOneOwnerOnlyFile) {
@@ -84,7 +88,8 @@ TEST_F(SecretFile, RacingFirstUsesShareOneOwnerOnlyFile) {
 }
 
 TEST_F(SecretFile, IsTheSameHoweverAnEditorSavedIt) {
-  for (const char* text : {"tiger", "tiger\n", "tiger\r\n", "\xEF\xBB\xBFtiger\r\n\r\n", " tiger\t"}) {
+  for (const char* text :
+       {"tiger", "tiger\n", "tiger\r\n", "\xEF\xBB\xBFtiger\r\n\r\n", " tiger\t"}) {
     save(text);
     EXPECT_EQ(Secret::load(), Secret::from_text("tiger")) << text;
   }
@@ -93,7 +98,7 @@ TEST_F(SecretFile, IsTheSameHoweverAnEditorSavedIt) {
 TEST_F(SecretFile, IsRefusedIfOthersHaveAccess) {
   for (const mode_t mode : {0640U, 0604U, 0620U}) {
     save("tiger", mode);
-    EXPECT_THAT(Secret::load, fails_with(errno_code(EACCES), "chmod 600"));
+    EXPECT_THAT(Secret::load, ThrowsError(errno_code(EACCES), "chmod 600"));
   }
 }
 
@@ -105,24 +110,27 @@ TEST_F(SecretFile, IsRefusedIfEmptyOrAmbiguous) {
       {std::string(5000, 'a'), "over 4096 bytes"}};
   for (const auto& [text, cause] : cases) {
     save(text);
-    EXPECT_THAT(Secret::load, fails_with(Errc::malformed, cause));
+    EXPECT_THAT(Secret::load, ThrowsError(Errc::malformed, cause));
   }
 }
 
 TEST_F(SecretFile, GivesWayToTheEnvironment) {
   ::setenv("VERBENA_SECRET_FILE", (home_ + "/missing").c_str(), 1);
-  EXPECT_THAT(Secret::load, fails_with(errno_code(ENOENT), "/missing"));
+  EXPECT_THAT(Secret::load, ThrowsError(errno_code(ENOENT), "/missing"));
   ::setenv("VERBENA_SECRET", "lion", 1);
   EXPECT_EQ(Secret::load(), Secret::from_text("lion"));
   ::setenv("VERBENA_SECRET", "", 1);
-  EXPECT_THAT(Secret::load, fails_with(Errc::malformed, "VERBENA_SECRET"));
+  EXPECT_THAT(Secret::load, ThrowsError(Errc::malformed, "VERBENA_SECRET"));
   EXPECT_TRUE(std::filesystem::is_empty(home_));
 }
 
 TEST(Secret, DerivesTheKeyThatItsFormatPrescribes) {
   // From Python's hashlib.blake2b, by the steps in docs/security.md.
-  const Secret::Key expected = {0x5a, 0x1b, 0x7e, 0x67, 0xa1, 0xb3, 0x1e, 0x3d, 0x61, 0x62, 0xb7, 0x77, 0x0f, 0xd8, 0x47, 0xc7, 0x4a, 0x27, 0x35, 0xda, 0xd1, 0x2a, 0xea, 0x1c, 0xad, 0xca, 0x7b, 0x6c, 0x84, 0x81, 0xb2, 0x04};
-  EXPECT_EQ(Secret::from_text("tiger").derive("link", std::as_bytes(std::span("abc", 3))), expected);
+  const Secret::Key expected = {0x5a, 0x1b, 0x7e, 0x67, 0xa1, 0xb3, 0x1e, 0x3d, 0x61, 0x62, 0xb7,
+                                0x77, 0x0f, 0xd8, 0x47, 0xc7, 0x4a, 0x27, 0x35, 0xda, 0xd1, 0x2a,
+                                0xea, 0x1c, 0xad, 0xca, 0x7b, 0x6c, 0x84, 0x81, 0xb2, 0x04};
+  EXPECT_EQ(Secret::from_text("tiger").derive("link", std::as_bytes(std::span("abc", 3))),
+            expected);
 }
 
 }  // namespace

@@ -38,7 +38,7 @@ struct ConnectOptions {
   IfAbsent if_absent = IfAbsent::fail;
 };
 
-/// One outgoing channel in the making, for event loops. Only the look-up of a host name can block.
+/// One outgoing channel in the making, for event loops. Only `finish` blocks.
 ///
 /// Thread safety: one thread at a time.
 class Connector {

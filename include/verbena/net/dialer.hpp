@@ -17,7 +17,7 @@ enum class IfAbsent {
   retry,
 };
 
-/// One outgoing `Link` in the making. Only the look-up of a host name can block.
+/// One outgoing `Link` in the making. Only `finish` blocks.
 ///
 /// Thread safety: one thread at a time.
 class Dialer {

@@ -48,8 +48,8 @@ struct QueuePairOptions {
   /// How long to wait for an acknowledgement. Rounded up to 4.096 us times a power of two; zero
   /// waits for ever.
   std::chrono::nanoseconds ack_timeout = std::chrono::milliseconds(130);
-  /// How often to send again after that, from 0 to 7.
-  std::uint8_t retries = 7;
+  /// How often to send again after that, from 0 to 7. Soft-RoCE takes 7 to mean for ever.
+  std::uint8_t retries = 6;
   /// How long a sender should pause when no receive is posted here. Rounded up, to at most 655 ms.
   std::chrono::microseconds rnr_delay{640};
   /// How often to send again when the peer has no receive posted: 0 to 6, or `retry_forever`.

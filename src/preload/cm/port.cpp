@@ -124,7 +124,8 @@ Port Port::bind(rdma_port_space space, const IpAddress& address, bool only_its_f
     }
     if (!overlaps_another(name_prefix(space, port.address().port()), host)) return port;
     if (address.port() != 0) {  // The kernel's connection manager has another error for this.
-      refuse(EADDRNOTAVAIL, "port {} cannot be bound on both a wildcard and another address", address.port());
+      refuse(EADDRNOTAVAIL, "port {} cannot be bound on both a wildcard and another address",
+             address.port());
     }
   }
 }

@@ -1,0 +1,19 @@
+add_executable(plain_peer plain_peer.c)
+target_include_directories(plain_peer PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(plain_peer PRIVATE PkgConfig::ibverbs)
+set_target_properties(plain_peer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+verbena_add_test(channel
+  foreign_test.cpp
+  listener_test.cpp
+  operations_test.cpp
+  peers_test.cpp
+  poller_test.cpp
+  scope_test.cpp)
+target_link_libraries(channel_test PRIVATE verbena_test_support)
+set_source_files_properties(foreign_test.cpp PROPERTIES COMPILE_DEFINITIONS
+  "PLAIN_PEER=\"$<TARGET_FILE:plain_peer>\";VERBENA_PROGRAM=\"$<TARGET_FILE:verbena_cli>\"")
+add_dependencies(channel_test plain_peer verbena_cli)
+
+verbena_add_test(steady_state HOST_ONLY steady_state_test.cpp)
+target_link_libraries(steady_state_test PRIVATE verbena_test_support)

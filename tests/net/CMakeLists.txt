@@ -1,0 +1,2 @@
+verbena_add_test(net HOST_ONLY address_and_secret_test.cpp link_test.cpp)
+target_link_libraries(net_test PRIVATE verbena_test_support)
