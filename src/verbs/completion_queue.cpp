@@ -59,10 +59,7 @@ CompletionQueue Context::create_cq(std::uint32_t capacity,
   cq->extended = options.extended || options.timestamps;
   cq->timestamps = options.timestamps;
   if (options.channel != nullptr) {
-    if (!*options.channel || options.channel->native()->context != native()) {
-      detail::fail(Errc::invalid_argument, creating,
-                   "the completion channel is empty, or belongs to another context");
-    }
+    detail::check_same_context(*options.channel, *this, creating, "the completion channel");
     cq->channel = options.channel->share();
     ++cq->channel.state()->queues;
   }

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "verbs/device_list.hpp"
-#include "verbs/mlx5.hpp"
 #include "verbs/qp_attributes.hpp"
 #include "verbs/state.hpp"
 
@@ -97,7 +96,6 @@ Endpoint local_endpoint(const Context& context, const QueuePairState& qp) {
 
 /// No call reveals the inline limit; a device just refuses to exceed it.
 void create_native(const Context& context, QueuePairState& qp, const QueuePairAttributes& wanted) {
-  const bool dc = qp.type == QpType::dc_initiator || qp.type == QpType::dc_target;
   std::vector<std::uint32_t> inline_sizes = {64, 32, 0};
   if (qp.options.inline_bytes) inline_sizes = {*qp.options.inline_bytes};
   if (!is_initiator(qp.type)) inline_sizes = {0};
@@ -106,15 +104,14 @@ void create_native(const Context& context, QueuePairState& qp, const QueuePairAt
   for (const std::uint32_t bytes : inline_sizes) {
     QueuePairAttributes attempt = wanted;
     attempt.extended.cap.max_inline_data = bytes;
-    qp.native = {dc ? mlx5::create_dc_qp(context, attempt.extended, qp.type, qp.options.key)
-                    : attempt.create(context),
-                 {calls(context).destroy_qp}};
+    qp.native = {attempt.create(context, qp.type, qp.options.key), {calls(context).destroy_qp}};
     error = errno;
     qp.capacity = attempt.extended.cap;
     if (qp.native) return;
   }
 
   if (const auto feature = feature_for(qp.type)) context.require(*feature);
+  if (qp.options.extended) context.require(Feature::extended_post);
   if (error == EINVAL && inline_sizes.back() > 0) {
     fail(errno_code(error), creating_qp,
          fmt::format("{} refused these sizes, with inline_bytes {}", context.name(),
@@ -127,6 +124,85 @@ void create_native(const Context& context, QueuePairState& qp, const QueuePairAt
   fail_call(error, creating_qp, context.name());
 }
 
+/// The `ibv_qp_create_send_ops_flags` of what `ExtendedPost` offers for the type.
+std::uint64_t extended_operations(const Context& context, QpType type) {
+  std::uint64_t operations = IBV_QP_EX_WITH_SEND;
+  if (can_send_immediate(type)) operations |= IBV_QP_EX_WITH_SEND_WITH_IMM;
+  if (can_write(type)) operations |= IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
+  if (can_read(type)) operations |= IBV_QP_EX_WITH_RDMA_READ;
+  if (can_read(type) && context.supports(Feature::atomics)) {
+    operations |= IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+  }
+  if (can_bind_window(type) && context.supports(Feature::type2_windows)) {
+    operations |= IBV_QP_EX_WITH_SEND_WITH_INV;
+  }
+  return operations;
+}
+
+/// A type is given only the queues that it has, since drivers refuse the others.
+QueuePairAttributes creation_attributes(const QueuePairState& qp) {
+  const QueuePairOptions& options = qp.options;
+  QueuePairAttributes attributes;
+  ibv_qp_init_attr_ex& native = attributes.extended;
+  native.qp_type = to_native(qp.type);
+  if (qp.type == QpType::xrc_target) {
+    native.comp_mask = IBV_QP_INIT_ATTR_XRCD;
+    native.xrcd = qp.xrc_domain.native();
+    return attributes;
+  }
+  native.comp_mask = IBV_QP_INIT_ATTR_PD;
+  native.pd = qp.pd.native();
+  native.send_cq = qp.send_cq.native();
+  if (qp.type != QpType::xrc_initiator) native.recv_cq = qp.receive_cq.native();
+  native.srq = qp.srq.native();
+  if (is_initiator(qp.type)) {
+    native.cap.max_send_wr = options.send_depth;
+    native.cap.max_send_sge = options.send_sges;
+    native.sq_sig_all = options.signal_all ? 1 : 0;
+  }
+  if (is_target(qp.type) && !qp.srq) {
+    native.cap.max_recv_wr = options.receive_depth;
+    native.cap.max_recv_sge = options.receive_sges;
+  }
+  if (options.extended) attributes.allow_extended_post(extended_operations(qp.context, qp.type));
+  return attributes;
+}
+
+/// Completes a state that has its type and its parents, as far as it goes without a peer.
+QueuePairBase create_qp(std::shared_ptr<QueuePairState> state, const QueuePairOptions& options) {
+  QueuePairState& qp = *state;
+  const Context& context = qp.context;
+  check_options(context, options);
+  qp.options = options;
+  qp.options.route = resolve_route(context.route(), options.route);
+  qp.options.access = options.access & possible_access(context, qp.type);
+  qp.options.extended =
+      qp.type == QpType::dc_initiator || (options.extended && is_initiator(qp.type));
+  qp.port = context.port();
+  qp.local = local_endpoint(context, qp);
+  const auto pkey = qp.options.route.pkey;
+  const std::uint16_t pkey_index = pkey ? find_pkey(context, qp.port, *pkey) : 0;
+
+  create_native(context, qp, creation_attributes(qp));
+  if (qp.options.extended) {
+    qp.extended = calls(context).qp_to_qp_ex(qp.native.get());
+    if (qp.extended == nullptr) context.require(Feature::extended_post);
+  }
+
+  auto handle = make_handle<QueuePairBase>(std::move(state));
+  const Transition init = transition_to_init(qp, pkey_index);
+  handle.modify(init.attributes, init.mask);
+  if (!has_fixed_peer(qp.type) && qp.type != QpType::xrc_target) {
+    qp.path = {qp.local.mtu, qp.local.read_depth,
+               qp.type == QpType::ud ? to_bytes(qp.port.mtu) : qp.port.max_message_bytes};
+    for (const Transition& step : transitions_to_ready(qp)) {
+      handle.modify(step.attributes, step.mask);
+    }
+  }
+  qp.local.qp_number = handle.number();  // A DC target has none until it is ready.
+  return handle;
+}
+
 }  // namespace
 }  // namespace detail
 
@@ -134,45 +210,35 @@ detail::QueuePairBase ProtectionDomain::create_any_qp(QpType type, const Complet
                                                       const CompletionQueue& receive_cq,
                                                       const QueuePairOptions& options) const {
   using namespace detail;
-  const Context& context = this->context();
-  check_options(context, options);
-  for (const CompletionQueue* cq : {&send_cq, &receive_cq}) {
-    if (!*cq || cq->native()->context != context.native()) {
-      fail(Errc::invalid_argument, creating_qp,
-           "a completion queue is empty, or belongs to another context",
-           "Create it from pd.context().");
-    }
-  }
-
+  check_same_context(send_cq, context(), creating_qp, "the send completion queue");
+  check_same_context(receive_cq, context(), creating_qp, "the receive completion queue");
   auto qp = std::make_shared<QueuePairState>();
   qp->type = type;
+  qp->context = context().share();
   qp->pd = share();
   qp->send_cq = send_cq.share();
   qp->receive_cq = receive_cq.share();
-  qp->options = options;
-  qp->options.route = resolve_route(context, options.route);
-  qp->options.access = options.access & possible_access(context, type);
-  qp->port = context.port();
-  qp->local = local_endpoint(context, *qp);
-  const auto pkey = qp->options.route.pkey;
-  const std::uint16_t pkey_index = pkey ? find_pkey(context, qp->port, *pkey) : 0;
+  if (options.srq != nullptr) {
+    check_same_context(*options.srq, context(), creating_qp, "the shared receive queue");
+    if (!is_target(type) || options.srq->state()->xrc_domain) {
+      fail(Errc::invalid_argument, creating_qp,
+           fmt::format("type {} cannot use this shared receive queue", to_string(type)));
+    }
+    qp->srq = options.srq->share();
+  } else if (type == QpType::dc_target) {
+    context().require(Feature::dynamically_connected);
+    fail(Errc::invalid_argument, creating_qp, "a DC target needs a shared receive queue");
+  }
+  return detail::create_qp(std::move(qp), options);
+}
 
-  QueuePairAttributes attributes;
-  attributes.extended = {
-      .send_cq = send_cq.native(),
-      .recv_cq = receive_cq.native(),
-      .cap = {options.send_depth, options.receive_depth, options.send_sges, options.receive_sges},
-      .qp_type = to_native(type),
-      .sq_sig_all = options.signal_all,
-      .comp_mask = IBV_QP_INIT_ATTR_PD,
-      .pd = native()};
-  create_native(context, *qp, attributes);
-  qp->local.qp_number = qp->native->qp_num;
-
-  const Transition init = transition_to_init(*qp, pkey_index);
-  auto handle = make_handle<QueuePairBase>(std::move(qp));
-  handle.modify(init.attributes, init.mask);
-  return handle;
+PreparedQueuePair<QpType::xrc_target> XrcDomain::create_target(
+    const QueuePairOptions& options) const {
+  auto qp = std::make_shared<detail::QueuePairState>();
+  qp->type = QpType::xrc_target;
+  qp->context = state()->context.share();
+  qp->xrc_domain = share();
+  return PreparedQueuePair<QpType::xrc_target>(detail::create_qp(std::move(qp), options));
 }
 
 }  // namespace verbena

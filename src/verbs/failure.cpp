@@ -90,6 +90,10 @@ void throw_too_many_slices(std::size_t count, std::size_t limit) {
 
 void throw_post_failure(int error) {
   const int value = error < 0 ? -error : error;
+  if (value == EDESTADDRREQ) {
+    fail(errno_code(value), "post", "the request has no destination", "Give it one with to().");
+  }
+  if (value == EOPNOTSUPP) fail(Errc::unsupported, "post", "the device lacks the operation");
   if (value == ENOMEM) {
     fail(errno_code(value), "post", "the queue is full, or the request is too large for its slots",
          "A slot is freed when its completion, or a later one, is polled. Check the number of "

@@ -11,19 +11,22 @@ namespace verbena {
 namespace {
 
 /// For what has no capability bit: whether a small queue pair of the kind can be made.
-bool can_create_qp(const Context& context, ibv_qp_type type, bool extended) {
+bool can_create_qp(const Context& context, QpType type, bool extended) {
   const abi::ControlTable& calls = detail::calls(context);
   const ProtectionDomain pd = context.allocate_pd();
   const CompletionQueue cq = context.create_cq(2);
   detail::QueuePairAttributes attributes;
   attributes.extended = {.send_cq = cq.native(),
                          .recv_cq = cq.native(),
-                         .cap = {1, 1, 1, 1, 0},
-                         .qp_type = type,
+                         .cap = {.max_send_wr = 1,
+                                 .max_recv_wr = is_target(type) ? 1U : 0U,
+                                 .max_send_sge = 1,
+                                 .max_recv_sge = is_target(type) ? 1U : 0U},
+                         .qp_type = to_native(type),
                          .comp_mask = IBV_QP_INIT_ATTR_PD,
                          .pd = pd.native()};
-  if (extended) attributes.allow_batches(IBV_QP_EX_WITH_SEND);
-  const detail::Owned<ibv_qp> qp(attributes.create(context), {calls.destroy_qp});
+  if (extended) attributes.allow_extended_post(IBV_QP_EX_WITH_SEND);
+  const detail::Owned<ibv_qp> qp(attributes.create(context, type, 0), {calls.destroy_qp});
   return qp && (!extended || calls.qp_to_qp_ex(qp.get()) != nullptr);
 }
 
@@ -51,15 +54,15 @@ bool Context::supports(Feature feature) const {
     case Feature::atomics:
       return attributes().atomic_cap != IBV_ATOMIC_NONE;
     case Feature::unreliable_connected:
-      return can_create_qp(*this, IBV_QPT_UC, false);
+      return can_create_qp(*this, QpType::uc, false);
     case Feature::unreliable_datagram:
-      return can_create_qp(*this, IBV_QPT_UD, false);
+      return can_create_qp(*this, QpType::ud, false);
     case Feature::shared_receive_queue:
       return attributes().max_srq > 0;
     case Feature::xrc:
       return has(IBV_DEVICE_XRC);
     case Feature::dynamically_connected:
-      return detail::mlx5::supports_dc(*this);
+      return detail::mlx5::drives(*this) && can_create_qp(*this, QpType::dc_initiator, true);
     case Feature::raw_packet:
       return port().link_layer == LinkLayer::ethernet && has(IBV_DEVICE_MANAGED_FLOW_STEERING);
     case Feature::type1_windows:
@@ -78,7 +81,7 @@ bool Context::supports(Feature feature) const {
     case Feature::timestamps:
       return device.completion_timestamp_mask != 0 && device.hca_core_clock != 0;
     case Feature::extended_post:
-      return can_create_qp(*this, IBV_QPT_RC, true);
+      return can_create_qp(*this, QpType::rc, true);
     case Feature::extended_poll:
       return can_poll_extended(*this);
   }

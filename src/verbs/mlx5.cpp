@@ -1,14 +1,33 @@
 #include "verbs/mlx5.hpp"
 
+#include <infiniband/mlx5dv.h>
+
 #include <cerrno>
 
-namespace verbena::detail::mlx5 {
+#include <verbena/verbs/extended_post.hpp>
 
-bool supports_dc(const Context&) { return false; }
+namespace verbena::detail {
 
-ibv_qp* create_dc_qp(const Context&, ibv_qp_init_attr_ex&, QpType, std::uint64_t) {
-  errno = EOPNOTSUPP;
-  return nullptr;
+bool mlx5::drives(const Context& context) { return mlx5dv_is_supported(context.native()->device); }
+
+ibv_qp* mlx5::create_dc_qp(const Context& context, ibv_qp_init_attr_ex& attributes, QpType type,
+                           std::uint64_t access_key) {
+  if (!drives(context)) {
+    errno = EOPNOTSUPP;
+    return nullptr;
+  }
+  mlx5dv_qp_init_attr vendor{.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_DC};
+  if (type == QpType::dc_target) {
+    vendor.dc_init_attr.dc_type = MLX5DV_DCTYPE_DCT;
+    vendor.dc_init_attr.dct_access_key = access_key;
+  } else {
+    vendor.dc_init_attr.dc_type = MLX5DV_DCTYPE_DCI;
+  }
+  return mlx5dv_create_qp(context.native(), &attributes, &vendor);
 }
 
-}  // namespace verbena::detail::mlx5
+void set_dc_address(ibv_qp_ex* qp, const AddressHandle& to) noexcept {
+  mlx5dv_wr_set_dc_addr(mlx5dv_qp_ex_from_ibv_qp_ex(qp), to.native(), to.qp_number(), to.key());
+}
+
+}  // namespace verbena::detail

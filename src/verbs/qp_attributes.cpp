@@ -6,6 +6,8 @@
 #include <array>
 #include <chrono>
 
+#include "verbs/mlx5.hpp"
+
 namespace verbena::detail {
 
 /// The smallest code whose time, 4.096 us times two to its power, is long enough. 0 is for ever.
@@ -70,12 +72,15 @@ bool in_one_subnet(const Gid& a, const Gid& b) {
 
 }  // namespace
 
-void QueuePairAttributes::allow_batches(std::uint64_t operations) noexcept {
+void QueuePairAttributes::allow_extended_post(std::uint64_t operations) noexcept {
   extended.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
   extended.send_ops_flags = operations;
 }
 
-ibv_qp* QueuePairAttributes::create(const Context& context) {
+ibv_qp* QueuePairAttributes::create(const Context& context, QpType type, std::uint32_t dc_key) {
+  if (type == QpType::dc_initiator || type == QpType::dc_target) {
+    return mlx5::create_dc_qp(context, extended, type, dc_key);
+  }
   if (extended.comp_mask != IBV_QP_INIT_ATTR_PD) {
     return ibv_create_qp_ex(context.native(), &extended);
   }
@@ -118,10 +123,10 @@ std::vector<Transition> transitions_to_ready(const QueuePairState& qp) {
   return steps;
 }
 
-Route resolve_route(const Context& context, const Route& route) {
+Route resolve_route(const Route& defaults, const Route& route) {
   Route resolved = route;
   const auto inherit = [&](auto... members) {
-    ((resolved.*members = route.*members ? route.*members : context.route().*members), ...);
+    ((resolved.*members = route.*members ? route.*members : defaults.*members), ...);
   };
   inherit(&Route::traffic_class, &Route::service_level, &Route::pkey, &Route::hop_limit,
           &Route::flow_label, &Route::source_path_bits, &Route::static_rate, &Route::global);

@@ -15,10 +15,10 @@ struct QueuePairAttributes {
   ibv_qp_init_attr_ex extended{};
 
   /// `operations` are `ibv_qp_create_send_ops_flags`.
-  void allow_batches(std::uint64_t operations) noexcept;
+  void allow_extended_post(std::uint64_t operations) noexcept;
 
   /// By the plain call where that is enough. Null, with `errno` set, on failure.
-  ibv_qp* create(const Context& context);
+  ibv_qp* create(const Context& context, QpType type, std::uint32_t dc_key);
 };
 
 /// One call of `ibv_modify_qp`.
@@ -37,8 +37,8 @@ Transition transition_to_init(const QueuePairState& qp, std::uint16_t pkey_index
 /// From init to the state in which `qp.type` works, given `qp.remote` and `qp.path`.
 std::vector<Transition> transitions_to_ready(const QueuePairState& qp);
 
-/// `route`, with what it leaves unset taken from the context. Throws if a value is out of range.
-Route resolve_route(const Context& context, const Route& route);
+/// `route`, with what it leaves unset taken from `defaults`. Throws if a value is out of range.
+Route resolve_route(const Route& defaults, const Route& route);
 
 /// The way from a port with the address `source` to `to`.
 ibv_ah_attr address_vector(const Port& port, const GidEntry& source, const Endpoint& to,

@@ -2,14 +2,21 @@
 
 #include <algorithm>
 
+#include <verbena/verbs/extended_post.hpp>
 #include <verbena/verbs/queue_pair.hpp>
 
 #include "verbs/qp_attributes.hpp"
 #include "verbs/reachability.hpp"
 #include "verbs/state.hpp"
+#include "verbs/window_state.hpp"
 
 namespace verbena::detail {
 
+QueuePairState::~QueuePairState() {
+  if (has_bound_windows) close_windows_of(*this);
+}
+
+const Context& QueuePairBase::context() const noexcept { return state()->context; }
 const Endpoint& QueuePairBase::endpoint() const noexcept { return state()->local; }
 const Endpoint& QueuePairBase::peer() const noexcept { return state()->remote; }
 const Path& QueuePairBase::path() const noexcept { return state()->path; }
@@ -30,9 +37,8 @@ ibv_qp_attr QueuePairBase::query() const {
   const int mask = state()->type == QpType::dc_target ? of_dc_target : everything;
   ibv_qp_attr attributes{};
   ibv_qp_init_attr creation{};
-  const Context& context = pd().context();
-  check(calls(context).query_qp(native(), &attributes, mask, &creation), "querying a queue pair",
-        context);
+  check(calls(context()).query_qp(native(), &attributes, mask, &creation), "querying a queue pair",
+        context());
   return attributes;
 }
 
@@ -40,13 +46,12 @@ QpState QueuePairBase::query_state() const { return static_cast<QpState>(query()
 
 void QueuePairBase::modify(const ibv_qp_attr& attributes, int mask) const {
   ibv_qp_attr copy = attributes;
-  const Context& context = pd().context();
-  check(calls(context).modify_qp(native(), &copy, mask), "modifying a queue pair", context);
+  check(calls(context()).modify_qp(native(), &copy, mask), "modifying a queue pair", context());
 }
 
 std::error_code QueuePairBase::set_error() const noexcept {
   ibv_qp_attr attributes{.qp_state = IBV_QPS_ERR};
-  const int error = to_errno(calls(pd().context()).modify_qp(native(), &attributes, IBV_QP_STATE));
+  const int error = to_errno(calls(context()).modify_qp(native(), &attributes, IBV_QP_STATE));
   return error == 0 ? std::error_code{} : errno_code(error);
 }
 
@@ -57,15 +62,12 @@ void QueuePairBase::record_peer(const Endpoint& remote) const {
                    std::min(local.max_message_bytes, remote.max_message_bytes)};
 }
 
-void QueuePairBase::make_ready() const {
-  for (const Transition& step : transitions_to_ready(*state())) modify(step.attributes, step.mask);
-}
-
 void QueuePairBase::connect(const Endpoint& remote) const {
   check_reachable("handshake", endpoint(), remote);
   record_peer(remote);
   try {
-    make_ready();
+    for (const Transition& step : transitions_to_ready(*state()))
+      modify(step.attributes, step.mask);
   } catch (const Error& error) {
     // On RoCE this is where the kernel looks up the route and the next hop's MAC address.
     throw Error(error.code(),
@@ -76,6 +78,14 @@ void QueuePairBase::connect(const Endpoint& remote) const {
                                        "or choose another with VERBENA_GID_INDEX.",
                                        endpoint().gid_index, to_string(endpoint().gid))});
   }
+}
+
+ibv_qp_ex* extended_qp(const QueuePairBase& qp) {
+  if (qp.state()->extended == nullptr) {
+    fail(Errc::invalid_argument, "starting an extended post", "the queue pair does not allow it",
+         "Create it with QueuePairOptions::extended.");
+  }
+  return qp.state()->extended;
 }
 
 Error QueuePairBase::error(Status status, std::uint32_t vendor_error,
@@ -90,8 +100,8 @@ Error QueuePairBase::error(Status status, std::uint32_t vendor_error,
   details.cause += fmt::format(" (status {}", static_cast<int>(status));
   details.cause += vendor_error != 0 ? fmt::format(", vendor error {:#x})", vendor_error) : ")";
 
-  details.remedy = fmt::format("{}\nThis end is {} on {}", words.remedy, to_string(qp.local),
-                               pd().context().name());
+  details.remedy =
+      fmt::format("{}\nThis end is {} on {}", words.remedy, to_string(qp.local), context().name());
   if (has_fixed_peer(qp.type)) {
     if (details.peer.empty()) details.peer = to_string(qp.remote);
     details.remedy += fmt::format("; the other is {}", to_string(qp.remote));

@@ -1,10 +1,12 @@
 #include <fmt/format.h>
 
 #include <limits>
+#include <tuple>
 
 #include <verbena/verbs/region.hpp>
 
 #include "verbs/region_state.hpp"
+#include "verbs/window_state.hpp"
 
 namespace verbena {
 namespace detail {
@@ -55,11 +57,14 @@ Registration register_host_memory(const ProtectionDomain& pd, const void* memory
 
 }  // namespace
 
-unsigned access_flags(const Context& context, const RegionOptions& options, bool writable) {
-  if (!writable && (options.remote & (Remote::write | Remote::atomic)) != Remote::none) {
-    fail(Errc::invalid_argument, "registering memory",
-         "peers cannot be allowed to change const memory");
+void check_may_grant(std::string_view operation, Remote rights, bool writable) {
+  if (!writable && (rights & (Remote::write | Remote::atomic)) != Remote::none) {
+    fail(Errc::invalid_argument, operation, "peers cannot be allowed to change const memory");
   }
+}
+
+unsigned access_flags(const Context& context, const RegionOptions& options, bool writable) {
+  check_may_grant("registering memory", options.remote, writable);
   if (options.on_demand) context.require(Feature::on_demand_paging);
   if (options.windows && !context.supports(Feature::type1_windows)) {
     context.require(Feature::type2_windows);
@@ -83,6 +88,23 @@ Registration make_registration(const ProtectionDomain& pd, std::shared_ptr<Regio
   return {std::move(region), whole};
 }
 
+int RegionState::deregister() noexcept {
+  if (!native || !native.get_deleter().is_ours()) return 0;
+  // No device lets go of a region while a window is bound to it.
+  const bool windows = (access & IBV_ACCESS_MW_BIND) != 0;
+  if (windows) close_windows_of(*this, Bound::last);
+  const auto dereg_mr = native.get_deleter().destroy;
+  int error = to_errno(dereg_mr(native.get()));
+  if (error != 0 && windows) {
+    close_windows_of(*this, Bound::ever);
+    error = to_errno(dereg_mr(native.get()));
+  }
+  if (error == 0) std::ignore = native.release();
+  return error;
+}
+
+RegionState::~RegionState() { deregister(); }
+
 ibv_mr* Registration::native() const noexcept { return state_ ? state_->native.get() : nullptr; }
 
 Remote Registration::rights() const noexcept {
@@ -100,11 +122,7 @@ RemoteBytes Registration::remote() const {
 void Registration::revoke() {
   constexpr unsigned granted = remote_access | IBV_ACCESS_MW_BIND;
   if (!state_ || (state_->access & granted) == 0) return;
-  if (state_->native) {
-    const Context& context = state_->pd.context();
-    check(calls(context).dereg_mr(state_->native.get()), "revoking a region", context);
-    std::ignore = state_->native.release();
-  }
+  check(state_->deregister(), "revoking a region", state_->pd.context());
   state_->access &= ~granted;
   register_region(*state_);
 }

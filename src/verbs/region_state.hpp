@@ -12,6 +12,11 @@ struct RegionState : RegionRecord {
   /// Registers the same memory with the given `ibv_access_flags`. Null and `errno` on failure.
   using Registrar = std::function<ibv_mr*(unsigned access)>;
 
+  ~RegionState();
+
+  /// Returns 0, or the `errno` value with which the device keeps it registered.
+  int deregister() noexcept;
+
   ProtectionDomain pd;
   std::shared_ptr<void> memory;  // What it owns of the memory, freed after deregistration.
   RawSlice whole;
@@ -19,6 +24,9 @@ struct RegionState : RegionRecord {
   Registrar registrar;
   Owned<ibv_mr> native;
 };
+
+/// Throws if `rights` would let peers change memory that is not `writable`.
+void check_may_grant(std::string_view operation, Remote rights, bool writable);
 
 /// Checks the options against the device, and turns them into `ibv_access_flags`.
 unsigned access_flags(const Context& context, const RegionOptions& options, bool writable);

@@ -11,10 +11,11 @@
 #include <mutex>
 #include <optional>
 #include <string_view>
-#include <vector>
+#include <unordered_set>
 
 #include <verbena/verbs/context.hpp>
 #include <verbena/verbs/protection_domain.hpp>
+#include <verbena/verbs/xrc_domain.hpp>
 
 #include "abi/control_table.hpp"
 #include "verbs/failure.hpp"
@@ -28,8 +29,10 @@ struct Destroy {
   int (*destroy)(Native*) = nullptr;
   pid_t creator = getpid();
 
+  bool is_ours() const noexcept { return destroy != nullptr && creator == getpid(); }
+
   void operator()(Native* object) const noexcept {
-    if (destroy != nullptr && creator == getpid()) destroy(object);
+    if (is_ours()) destroy(object);
   }
 };
 
@@ -50,6 +53,15 @@ Owned<Native> own(Native* object, std::type_identity_t<int (*)(Native*)> destroy
 /// Throws unless a call returned 0.
 inline void check(int result, std::string_view operation, const Context& context) {
   if (const int error = to_errno(result); result != 0) fail_call(error, operation, context.name());
+}
+
+/// Throws unless `handle` was made from `context`.
+void check_same_context(const auto& handle, const Context& context, std::string_view operation,
+                        std::string_view what) {
+  if (handle && handle.native()->context == context.native()) return;
+  fail(Errc::invalid_argument, operation,
+       std::string(what) + " is empty, or belongs to another context",
+       "Objects that work together must come from one verbena::open.");
 }
 
 /// The handle to a new state.
@@ -78,6 +90,9 @@ inline const abi::ControlTable& calls(const Context& context) noexcept {
 struct DomainState {
   Context context;
   Owned<ibv_pd> native;
+
+  std::mutex window_mutex;  // Guards the set, and the state of each window in it.
+  std::unordered_set<WindowState*> windows;
 };
 
 struct CompletionChannelState {
@@ -97,18 +112,37 @@ struct CompletionQueueState : std::enable_shared_from_this<CompletionQueueState>
   Owned<ibv_cq> native;  // Last, since its event may be in another thread's hands until it is gone.
 };
 
+struct XrcDomainState {
+  Context context;
+  Owned<ibv_xrcd> native;
+};
+
+struct SharedReceiveQueueState {
+  ProtectionDomain pd;
+  XrcDomain xrc_domain;
+  CompletionQueue cq;
+  SrqOptions capacity;
+  Owned<ibv_srq> native;
+};
+
 struct QueuePairState {
+  ~QueuePairState();
+
   QpType type = QpType::rc;
+  Context context;
   ProtectionDomain pd;
   CompletionQueue send_cq;
   CompletionQueue receive_cq;
-  std::shared_ptr<void> srq_or_xrc_domain;
+  SharedReceiveQueue srq;
+  XrcDomain xrc_domain;
   QueuePairOptions options;
   ibv_qp_cap capacity{};
   Port port;
   Endpoint local;
   Endpoint remote;
   Path path;
+  ibv_qp_ex* extended = nullptr;
+  bool has_bound_windows = false;
   Owned<ibv_qp> native;
 };
 

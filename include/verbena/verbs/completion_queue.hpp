@@ -31,9 +31,9 @@ struct CompletionQueueOptions {
   std::uint64_t tag = 0;
   /// The interrupt vector, below the context's `num_comp_vectors`.
   std::uint32_t vector = 0;
-  /// Allows `poll_each`. Needs `Feature::extended_poll`.
+  /// Allows an `ExtendedPoll`. Needs `Feature::extended_poll`.
   bool extended = false;
-  /// Allows `poll_each`, and stamps each completion. Needs `Feature::timestamps`.
+  /// The same, and stamps each completion. Needs `Feature::timestamps`.
   bool timestamps = false;
 };
 

@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -16,7 +17,9 @@
 
 namespace verbena {
 
+class DeviceMemory;
 class ProtectionDomain;
+class XrcDomain;
 
 namespace detail {
 struct ContextState;
@@ -68,6 +71,13 @@ class Context : public detail::Handle<ibv_context, detail::ContextState> {
   /// A queue that holds at least `capacity` completions. One more than it holds is fatal to it.
   CompletionQueue create_cq(std::uint32_t capacity,
                             const CompletionQueueOptions& options = {}) const;
+
+  /// Zeroed, and rounded up to a multiple of four. Needs `Feature::device_memory`.
+  DeviceMemory allocate_device_memory(std::size_t bytes) const;
+
+  /// Needs `Feature::xrc`. Processes that pass descriptors of one file share the domain; without
+  /// a file it is private.
+  XrcDomain open_xrc_domain(int file = -1) const;
 };
 
 /// Opens "name" or "name:port". An empty name leaves the choice to the library.

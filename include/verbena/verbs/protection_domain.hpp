@@ -12,8 +12,10 @@
 #include <verbena/verbs/completion_queue.hpp>
 #include <verbena/verbs/context.hpp>
 #include <verbena/verbs/handle.hpp>
+#include <verbena/verbs/memory_window.hpp>
 #include <verbena/verbs/queue_pair.hpp>
 #include <verbena/verbs/region.hpp>
+#include <verbena/verbs/shared_receive_queue.hpp>
 
 namespace verbena {
 
@@ -73,11 +75,28 @@ class ProtectionDomain : public detail::Handle<ibv_pd, detail::DomainState> {
     return register_memory(memory, RegionOptions{.remote = rights});
   }
 
+  /// Registers all of it, and keeps it alive. Its addresses count from zero.
+  OpaqueRegion register_memory(const DeviceMemory& memory, const RegionOptions& options = {}) const;
+
+  /// Registers part of a dma-buf, such as a GPU's memory. The descriptor stays the caller's, and
+  /// may be closed at once. Needs `Feature::dmabuf`.
+  OpaqueRegion register_dmabuf(int fd, std::uint64_t offset_bytes, std::size_t bytes,
+                               const RegionOptions& options = {}) const;
+
+  /// Needs `Feature::type1_windows` or `Feature::type2_windows`.
+  MemoryWindow allocate_window(WindowType type) const;
+
+  /// Needs `Feature::shared_receive_queue`.
+  SharedReceiveQueue create_srq(const SrqOptions& options = {}) const;
+  /// One that XRC initiators send to. Its receives complete on `cq`.
+  SharedReceiveQueue create_srq(const XrcDomain& domain, const CompletionQueue& cq,
+                                const SrqOptions& options = {}) const;
+
   /// Whether the slice's region was registered here.
   bool owns(const RawSlice& slice) const noexcept { return slice.region->domain == native(); }
 
   /// An RC, UC or XRC initiator comes back as a `PreparedQueuePair`, to be connected. The other
-  /// types have no handshake, and come back as a `QueuePair`.
+  /// types have no handshake, and come back as a `QueuePair`. A DC target needs `options.srq`.
   template <QpType Type = QpType::rc>
     requires(Type != QpType::xrc_target && Type != QpType::driver)
   auto create_qp(const CompletionQueue& send_cq, const CompletionQueue& receive_cq,

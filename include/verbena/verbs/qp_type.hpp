@@ -48,6 +48,20 @@ constexpr bool has_fixed_peer(QpType type) noexcept {
   return type == QpType::rc || type == QpType::uc || type == QpType::xrc_initiator;
 }
 
+/// Which operations a type has, from the table in ibv_post_send(3). All that send have `send`.
+constexpr bool can_send_immediate(QpType type) noexcept {
+  return is_initiator(type) && type != QpType::raw_packet;
+}
+constexpr bool can_write(QpType type) noexcept { return is_initiator(type) && is_connected(type); }
+/// Reads and atomics.
+constexpr bool can_read(QpType type) noexcept { return is_initiator(type) && is_reliable(type); }
+/// Binding and invalidating windows, here or with a send.
+constexpr bool can_bind_window(QpType type) noexcept { return has_fixed_peer(type); }
+/// Each request names its destination by an `AddressHandle`.
+constexpr bool needs_address(QpType type) noexcept {
+  return type == QpType::ud || type == QpType::dc_initiator;
+}
+
 /// DC is `IBV_QPT_DRIVER` to libibverbs.
 constexpr ibv_qp_type to_native(QpType type) noexcept {
   switch (type) {

@@ -9,9 +9,11 @@
 #include <utility>
 
 #include <verbena/error.hpp>
+#include <verbena/verbs/address_handle.hpp>
 #include <verbena/verbs/completion.hpp>
 #include <verbena/verbs/device.hpp>
 #include <verbena/verbs/endpoint.hpp>
+#include <verbena/verbs/flow.hpp>
 #include <verbena/verbs/handle.hpp>
 #include <verbena/verbs/post_result.hpp>
 #include <verbena/verbs/qp_type.hpp>
@@ -20,6 +22,7 @@
 namespace verbena {
 
 class CompletionQueue;
+class Datagram;
 class ProtectionDomain;
 class SharedReceiveQueue;
 
@@ -61,7 +64,7 @@ struct QueuePairOptions {
   const SharedReceiveQueue* srq = nullptr;
   /// The Q_Key of a UD queue pair or the access key of a DC target, which senders must present.
   std::uint32_t key = 0x11111111;
-  /// Allows `batch()`. Needs `Feature::extended_post`.
+  /// Allows an `ExtendedPost`. Needs `Feature::extended_post`.
   bool extended = false;
 };
 
@@ -97,6 +100,8 @@ class QueuePairBase : public Handle<ibv_qp, QueuePairState> {
   /// The depths, SGEs and inline bytes that the device granted: at least what was asked for.
   const ibv_qp_cap& capacity() const noexcept;
 
+  const Context& context() const noexcept;
+  /// These are empty for an XRC target.
   const ProtectionDomain& pd() const noexcept;
   const CompletionQueue& send_cq() const noexcept;
   const CompletionQueue& receive_cq() const noexcept;
@@ -114,16 +119,15 @@ class QueuePairBase : public Handle<ibv_qp, QueuePairState> {
  protected:
   void connect(const Endpoint& remote) const;
   void record_peer(const Endpoint& remote) const;
-  void make_ready() const;
+  AddressHandle address(const Endpoint& to, const Route& route) const;
+  AddressHandle address(const Datagram& sender) const;
+  Flow attach(const FlowRule& rule) const;
   const Endpoint& peer() const noexcept;
   const Path& path() const noexcept;
   Error error(Status status, std::uint32_t vendor_error, Error::Details details) const;
 };
 
 }  // namespace detail
-
-template <QpType Type>
-class Batch;
 
 /// A queue pair that is ready for requests. Destroying it abandons those in flight: they touch
 /// memory no more, and may leave no completion.
@@ -159,6 +163,28 @@ class QueuePair : public detail::QueuePairBase {
     ibv_recv_wr* rejected;
     const int error = ibv_post_recv(native(), &chain, &rejected);
     return {error, error == 0 ? nullptr : rejected};
+  }
+
+  /// The way to another UD queue pair, or to a DC target. `route` overrides this one's own.
+  AddressHandle address(const Endpoint& to, const Route& route = {}) const
+    requires(needs_address(Type))
+  {
+    return QueuePairBase::address(to, route);
+  }
+
+  /// The way back to a datagram's sender. A datagram does not tell the sender's Q_Key, so this
+  /// assumes that it is this queue pair's; `AddressHandle::sibling` sets another.
+  AddressHandle address(const Datagram& sender) const
+    requires(Type == QpType::ud)
+  {
+    return QueuePairBase::address(sender);
+  }
+
+  /// Steers matching frames here while the result lives. Without a rule, none arrive.
+  [[nodiscard]] Flow attach(const FlowRule& rule) const
+    requires(Type == QpType::raw_packet)
+  {
+    return QueuePairBase::attach(rule);
   }
 
   /// The other side of the handshake.

@@ -4,6 +4,7 @@
 #include <infiniband/verbs.h>
 
 #include <array>
+#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 
@@ -33,17 +34,38 @@ constexpr SendFlags operator|(SendFlags a, SendFlags b) noexcept {
   return static_cast<SendFlags>(static_cast<unsigned>(a) | static_cast<unsigned>(b));
 }
 
-/// Which operations a type has, from the table in ibv_post_send(3). All that send have `send`.
-constexpr bool can_send_immediate(QpType type) noexcept {
-  return is_initiator(type) && type != QpType::raw_packet;
-}
-constexpr bool can_write(QpType type) noexcept { return is_initiator(type) && is_connected(type); }
-/// Reads and atomics.
-constexpr bool can_read(QpType type) noexcept { return is_initiator(type) && is_reliable(type); }
-
 namespace detail {
 
 [[noreturn]] void throw_too_many_slices(std::size_t count, std::size_t limit);
+
+/// Inline data is copied by the post, which is too early for a fenced request.
+constexpr unsigned native_flags(SendFlags flags) noexcept {
+  const auto bits = static_cast<unsigned>(flags);
+  return (bits & IBV_SEND_FENCE) != 0 ? bits & ~unsigned{IBV_SEND_INLINE} : bits;
+}
+
+inline void check_fits(const char* operation, const Slices& local, RemoteBytes remote) {
+  if (local.size_bytes() > remote.size()) [[unlikely]] {
+    throw_remote_too_short(operation, local.size_bytes(), remote.size());
+  }
+}
+
+struct FilledSges {
+  std::size_t count = 0;
+  bool cpu_readable = true;
+};
+
+/// Leaves out empty slices, as some devices take a length of zero for 2 GiB.
+inline FilledSges fill_sges(ibv_sge* sges, const Slices& slices) noexcept {
+  FilledSges filled;
+  for (std::size_t i = 0; i < slices.size(); ++i) {
+    const RawSlice slice = slices[i];
+    if (slice.bytes == 0) continue;
+    sges[filled.count++] = slice.sge();
+    filled.cpu_readable &= slice.region->cpu_readable;
+  }
+  return filled;
+}
 
 /// What send and receive requests share. The native request points into this object, and chains
 /// point at it, so it neither copies nor moves.
@@ -73,21 +95,13 @@ class Request {
 
   Derived& self() noexcept { return static_cast<Derived&>(*this); }
 
-  /// Returns whether the CPU can read it all. Empty slices are left out, as some devices take a
-  /// length of zero for 2 GiB.
+  /// Returns whether the CPU can read it all.
   bool set_memory(const Slices& slices) {
     if (slices.size() > MaxSges) [[unlikely]]
       throw_too_many_slices(slices.size(), MaxSges);
-    bool cpu_readable = true;
-    std::size_t used = 0;
-    for (std::size_t i = 0; i < slices.size(); ++i) {
-      const RawSlice slice = slices[i];
-      if (slice.bytes == 0) continue;
-      sges_[used++] = slice.sge();
-      cpu_readable &= slice.region->cpu_readable;
-    }
-    wr_.num_sge = static_cast<int>(used);
-    return cpu_readable;
+    const FilledSges filled = fill_sges(sges_.data(), slices);
+    wr_.num_sge = static_cast<int>(filled.count);
+    return filled.cpu_readable;
   }
 
   Native wr_{};
@@ -120,6 +134,15 @@ class SendRequest : public detail::Request<SendRequest<Type, MaxSges>, ibv_send_
   {
     set_operation(IBV_WR_SEND_WITH_IMM, this->set_memory(from));
     wr_.imm_data = htobe32(immediate);
+    return *this;
+  }
+
+  /// Also invalidates the peer's type 2 window with this key, before its receive completes.
+  SendRequest& send_and_invalidate(Slices from, std::uint32_t rkey)
+    requires(can_bind_window(Type))
+  {
+    set_operation(IBV_WR_SEND_WITH_INV, this->set_memory(from));
+    wr_.invalidate_rkey = rkey;
     return *this;
   }
 
@@ -162,10 +185,26 @@ class SendRequest : public detail::Request<SendRequest<Type, MaxSges>, ibv_send_
     return set_atomic(IBV_WR_ATOMIC_FETCH_AND_ADD, old.slice(0, 1), target[0], addend, 0);
   }
 
+  /// Where a datagram goes. Posting one without a destination gives `EDESTADDRREQ`.
+  SendRequest& to(const AddressHandle& destination) noexcept
+    requires(Type == QpType::ud)
+  {
+    wr_.wr.ud = {destination.native(), destination.qp_number(), destination.key()};
+    return *this;
+  }
+  void to(const AddressHandle&&) = delete;
+
+  /// The peer's shared receive queue. Writes, reads and atomics need one too, for its domain.
+  SendRequest& to_srq(std::uint32_t number) noexcept
+    requires(Type == QpType::xrc_initiator)
+  {
+    wr_.qp_type.xrc.remote_srqn = number;
+    return *this;
+  }
+
   /// Replaces the flags.
   SendRequest& flags(SendFlags flags) noexcept {
-    flags_ = static_cast<unsigned>(flags);
-    if ((flags_ & IBV_SEND_FENCE) != 0) flags_ &= ~unsigned{IBV_SEND_INLINE};
+    flags_ = detail::native_flags(flags);
     wr_.send_flags = flags_ & allowed_flags_;
     return *this;
   }
@@ -177,7 +216,16 @@ class SendRequest : public detail::Request<SendRequest<Type, MaxSges>, ibv_send_
     return *this;
   }
 
-  PostResult<ibv_send_wr> post_on(const QueuePair<Type>& qp) noexcept { return qp.post(wr_); }
+  PostResult<ibv_send_wr> post_on(const QueuePair<Type>& qp) noexcept {
+    if constexpr (Type == QpType::ud) {
+      // Drivers follow the pointer unchecked.
+      for (const ibv_send_wr* each = &wr_; each != nullptr; each = each->next) {
+        if (each->wr.ud.ah == nullptr) [[unlikely]]
+          return {EDESTADDRREQ, &wr_};
+      }
+    }
+    return qp.post(wr_);
+  }
 
  private:
   using detail::Request<SendRequest, ibv_send_wr, MaxSges>::wr_;
@@ -190,9 +238,7 @@ class SendRequest : public detail::Request<SendRequest<Type, MaxSges>, ibv_send_
   }
 
   bool set_transfer(const char* operation, const Slices& local, RemoteBytes remote) {
-    if (local.size_bytes() > remote.size()) [[unlikely]] {
-      detail::throw_remote_too_short(operation, local.size_bytes(), remote.size());
-    }
+    detail::check_fits(operation, local, remote);
     const bool cpu_readable = this->set_memory(local);
     wr_.wr.rdma = {remote.address(), remote.rkey()};
     return cpu_readable;
