@@ -28,6 +28,7 @@ file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_
 set_target_properties(verbena_cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
 
 install(TARGETS ${libraries} EXPORT verbena-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS verbena_asio verbena_boost_asio EXPORT verbena-targets)
 install(TARGETS verbena_cli)
 install(DIRECTORY include/verbena TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)

@@ -9,8 +9,10 @@
 #include <vector>
 
 #include <verbena/channel/poller.hpp>
+#include <verbena/group/node.hpp>
 
 #include "fixture.hpp"
+#include "os/reserved_port.hpp"
 #include "support/child_process.hpp"
 #include "support/errors.hpp"
 
@@ -214,17 +216,10 @@ TEST_P(AsyncChannelTest, ADeadlineEndsTheChannelWithAnErrorInWords) {
 
 TEST_P(AsyncChannelTest, AKilledPeerFailsAReceiveThatSleeps) {
   ChildProcess child([](SideChannel& parent) {
-    PreparedChannel prepared(open_device().allocate_pd());
-    const ChannelEndpoint endpoint = parent.exchange(prepared.endpoint());
-    const Channel channel = std::move(prepared).handshake(endpoint);
-    parent.meet();
+    const Channel channel = channel_over(parent, open_device().allocate_pd());
     parent.meet();
   });
-  PreparedChannel prepared(pd, {.probe_interval = 20ms});
-  const ChannelEndpoint endpoint = child.exchange(prepared.endpoint());
-  AsyncChannel channel(executor, std::move(prepared).handshake(endpoint));
-  child.meet();
-  channel.apply([](Channel& plain) { plain.assume_peer_ready(); });
+  AsyncChannel channel(executor, channel_over(child, pd, {.probe_interval = 20ms}));
   Outcome<Received> received;
   channel.async_receive(copy, received.handler());
   io.run_for(5ms);
@@ -279,17 +274,22 @@ TEST_P(AsyncObjectTest, DestructionAbortsOperationsAndClosesInGoodOrder) {
 TEST_P(AsyncObjectTest, DestroyingTheContextFreesACoroutineThatOwnsItsChannel) {
   auto [one, other] = channel_pair();
   const auto alive = std::make_shared<int>();
+  Outcome<> never;
   {
     asio::io_context doomed;
-    const auto wait = [](AsyncChannel channel, std::shared_ptr<int> /*alive*/) -> Task {
+    const auto wait = [](AsyncChannel channel, std::shared_ptr<int> /*alive*/,
+                         Outcome<>& sent) -> Task {
       auto buffer = channel->pd().allocate<Word>(1);
+      channel.async_send(buffer, sent.handler());
       co_await channel.async_receive(buffer);
     };
-    spawn(wait({doomed.get_executor(), std::move(one)}, alive), doomed.get_executor());
+    spawn(wait({doomed.get_executor(), std::move(one)}, alive, never), doomed.get_executor());
     doomed.run_for(5ms);
     EXPECT_GT(alive.use_count(), 1);
   }
   EXPECT_EQ(alive.use_count(), 1);
+  never.cancel(Cancel::terminal);
+  EXPECT_FALSE(never.done());
 }
 
 TEST_P(AsyncObjectTest, ChannelsOfOnePollerWakeEachOnItsOwn) {
@@ -389,6 +389,234 @@ TEST_P(AsyncConnectTest, AConnectToASilentListenerIsCancelledOrTimesOut) {
   run();
   EXPECT_EQ(connected.error(), aborted);
   EXPECT_THAT([&] { future.get(); }, ThrowsError(Errc::timeout, "connect", "127.0.0.1"));
+}
+
+Bytes pattern(std::size_t size, unsigned seed) {
+  Bytes bytes(size);
+  for (std::size_t i = 0; i < size; ++i) bytes[i] = std::byte((i + seed) % 251);
+  return bytes;
+}
+
+class AsyncMessengerTest : public AsioTest {};
+VERBENA_ON_ASIO(AsyncMessengerTest);
+
+TEST_P(AsyncMessengerTest, BothSidesSendAndReceiveAtOnceOnStrandsOfTwoThreads) {
+  constexpr std::array<std::size_t, 6> sizes{0, 64, 50 * ring_bytes + 1, ring_bytes, 1, 9000};
+  constexpr unsigned count = 30;
+  const auto send = [&](AsyncMessenger& messenger) -> Task {
+    for (unsigned i = 0; i < count; ++i) {
+      const Bytes message = pattern(sizes[i % sizes.size()], i);
+      co_await messenger.async_send(message);
+    }
+    co_await messenger.async_shutdown();
+  };
+  const auto receive = [&](AsyncMessenger& messenger) -> Task {
+    Bytes buffer(std::ranges::max(sizes));
+    unsigned i = 0;
+    for (; const Size size = co_await messenger.async_receive(buffer); ++i) {
+      EXPECT_TRUE(
+          std::ranges::equal(std::span(buffer).first(*size), pattern(sizes[i % sizes.size()], i)));
+    }
+    EXPECT_EQ(i, count);
+  };
+  auto [one, other] = channel_pair();
+  std::vector<AsyncMessenger> sides;
+  for (Channel* channel : {&one, &other}) {
+    sides.push_back({asio::make_strand(io), std::move(*channel), {.ring_bytes = ring_bytes}});
+  }
+  for (AsyncMessenger& side : sides) {
+    spawn(send(side), side.get_executor());
+    spawn(receive(side), side.get_executor());
+  }
+  const std::jthread second([&] { io.run_for(patience); });
+  io.run_for(patience);
+  EXPECT_TRUE(io.stopped());
+}
+
+TEST_P(AsyncMessengerTest, NoWakeUpIsLostWhileAnotherThreadStartsTheOperations) {
+  auto [one, other] = channel_pair();
+  AsyncMessenger near(executor, std::move(one));
+  Messenger far(std::move(other));
+  auto work = asio::make_work_guard(io);
+  const std::jthread runner([&] { io.run_for(patience); });
+
+  // The pauses sweep across the moment at which the loop goes to sleep.
+  for (std::size_t pause = 0; pause < 200; ++pause) {
+    auto received = near.async_receive_bytes(within(patience, asio::use_future));
+    for (const Deadline end = 1us * pause / 2; !end.expired();) {
+    }
+    const Bytes message = pattern(pause, 0);
+    far.send(message, patience);
+    ASSERT_EQ(received.wait_for(patience / 2), std::future_status::ready);
+    EXPECT_TRUE(received.get() == message);
+  }
+  work.reset();
+}
+
+TEST_P(AsyncMessengerTest, ConcurrentSendsOfEveryKindKeepTheirOrder) {
+  auto [a, b] = messengers();
+  const Bytes large = pattern(20 * ring_bytes, 1);
+  auto registered = pd.allocate<std::byte>(3 * ring_bytes);
+  std::ranges::copy(pattern(registered.size(), 2), registered.begin());
+  const Bytes small = pattern(8, 3);
+  const std::vector<MessageBytes> many(1000, small);
+
+  std::vector<Bytes> expected{large, pattern(registered.size(), 2)};
+  expected.insert(expected.end(), many.size(), small);
+  std::array<Outcome<>, 3> sends;
+  Outcome<std::size_t> batch;
+  a.async_send(large, sends[0].handler());
+  a.async_send_in_place(registered, sends[1].handler());
+  a.async_send_many(many, batch.handler());
+  a.async_shutdown(sends[2].handler());
+
+  std::vector<Bytes> received;
+  const auto receive = [&](AsyncMessenger& messenger) -> Task {
+    while (auto message = co_await messenger.async_receive_bytes()) received.push_back(*message);
+  };
+  spawn(receive(b));
+  run();
+  EXPECT_TRUE(received == expected);
+  EXPECT_EQ(batch.result(), many.size());
+  EXPECT_LT(a->channel().counters().work_requests, many.size() / 4);
+}
+
+TEST_P(AsyncMessengerTest, AReservedMessageIsBorrowed) {
+  auto [a, b] = messengers();
+  const Bytes message = pattern(100, 0);
+  const auto pass = [&](AsyncMessenger& from, AsyncMessenger& to) -> Task {
+    const std::span<std::byte> room = co_await from.async_reserve(200);
+    std::ranges::copy(message, room.begin());
+    from.commit(message.size());
+    const auto view = co_await to.async_borrow();
+    EXPECT_TRUE(view && std::ranges::equal(*view, message));
+    to.release();
+    co_await from.async_shutdown();
+    EXPECT_FALSE(co_await to.async_borrow());
+  };
+  spawn(pass(a, b));
+  run();
+}
+
+TEST_P(AsyncMessengerTest, AShortBufferLearnsTheSizeAndConsumesNothing) {
+  auto [a, b] = messengers();
+  std::array<char, 5> buffer{};
+  Outcome<> sent;
+  std::array<Outcome<Size>, 2> receives;
+  a.async_send("hello"sv, sent.handler());
+  b.async_receive(std::span(buffer).first(4), receives[0].handler());
+  b.async_receive(buffer, receives[1].handler());
+  run();
+  EXPECT_EQ(receives[0].code(), Errc::message_too_large);
+  EXPECT_EQ(receives[0].result(), 5);
+  EXPECT_EQ(std::string_view(buffer.data(), buffer.size()), "hello");
+}
+
+TEST_P(AsyncMessengerTest, AReceiveThatLosesARaceOrTimesOutLosesNothing) {
+  auto [a, b] = messengers();
+  const auto race = [&](AsyncMessenger& from, AsyncMessenger& to) -> Task {
+    using asio::experimental::awaitable_operators::operator||;
+    Bytes buffer(10 * ring_bytes);
+    asio::steady_timer timer(executor, 2ms);
+    const auto winner =
+        co_await (to.async_receive(buffer) || timer.async_wait(asio::use_awaitable));
+    EXPECT_EQ(winner.index(), 1);
+    EXPECT_THROW(co_await to.async_receive(buffer, 2ms), Error);
+    co_await from.async_send("late"sv);
+    EXPECT_EQ(co_await to.async_receive(buffer), 4);
+  };
+  spawn(race(a, b));
+  run();
+}
+
+TEST_P(AsyncMessengerTest, OnlyTerminalCancellationStopsAMessageMidway) {
+  auto [a, b] = messengers();
+  const Bytes large = pattern(20 * ring_bytes, 0);
+  std::array<Outcome<>, 3> sends;
+  a.async_send("first"sv, sends[0].handler());
+  run();
+  a.async_send(large, sends[1].handler());
+  a.async_send(large, sends[2].handler());
+  settle();
+
+  sends[1].cancel(Cancel::total);
+  sends[2].cancel(Cancel::total);
+  settle();
+  EXPECT_FALSE(sends[1].done());
+  EXPECT_EQ(sends[2].error(), aborted);
+  EXPECT_TRUE(a->is_open());
+
+  sends[1].cancel(Cancel::terminal);
+  run();
+  EXPECT_EQ(sends[1].error(), aborted);
+  EXPECT_FALSE(a->is_open());
+}
+
+/// Three ranks, all on this thread once they have joined.
+class AsyncBarrierTest : public AsioTest {
+ protected:
+  AsyncBarrierTest() {
+    const os::ReservedPort port;
+    const Secret secret = Secret::from_text(Secret::generate_text());
+    std::vector<std::future<Node>> joining;
+    joining.reserve(ranks);
+    for (Rank rank = 0; rank < ranks; ++rank) {
+      joining.push_back(std::async(std::launch::async, [&, rank] {
+        const Address root("127.0.0.1", port.number());
+        return Node::join(pd, {.rank = rank, .size = ranks, .root = root, .secret = secret});
+      }));
+    }
+    for (std::future<Node>& node : joining) {
+      barriers.emplace_back(executor, nodes.emplace_back(node.get()).make_barrier());
+    }
+  }
+
+  static constexpr std::size_t ranks = 3;
+
+  std::vector<Node> nodes;
+  std::vector<AsyncBarrier> barriers;
+  std::array<Outcome<>, ranks> rounds;
+};
+VERBENA_ON_ASIO(AsyncBarrierTest);
+
+TEST_P(AsyncBarrierTest, NobodyLeavesARoundBeforeAllHaveArrived) {
+  constexpr std::size_t count = 20;
+  std::size_t arrivals = 0;
+  const auto meet = [&](AsyncBarrier& barrier) -> Task {
+    for (std::size_t round = 1; round <= count; ++round) {
+      ++arrivals;
+      co_await barrier.async_arrive_and_wait();
+      EXPECT_GE(arrivals, round * ranks);
+    }
+  };
+  spawn(meet(barriers[0]));
+  spawn(meet(barriers[1]));
+  settle();
+  EXPECT_EQ(arrivals, 2);
+  spawn(meet(barriers[2]));
+  run();
+  EXPECT_EQ(arrivals, count * ranks);
+}
+
+TEST_P(AsyncBarrierTest, OnlyTerminalCancellationGivesUpARoundAndItFailsTheOthers) {
+  barriers[0].async_arrive_and_wait(rounds[0].handler());
+  barriers[1].async_arrive_and_wait(rounds[1].handler());
+  rounds[0].cancel(Cancel::total);
+  settle();
+  EXPECT_FALSE(rounds[0].done());
+  rounds[0].cancel(Cancel::terminal);
+  run();
+  EXPECT_EQ(rounds[0].error(), aborted);
+  EXPECT_EQ(rounds[1].code(), Errc::cancelled);
+  EXPECT_TRUE(barriers[0]->is_poisoned());
+}
+
+TEST_P(AsyncBarrierTest, ADeadlineNamesTheRankThatIsLate) {
+  auto future = barriers[0].async_arrive_and_wait(within(20ms, asio::use_future));
+  barriers[1].async_arrive_and_wait(rounds[1].handler());
+  run();
+  EXPECT_THAT([&] { future.get(); }, ThrowsError(Errc::timeout, "rank 2"));
+  EXPECT_EQ(rounds[1].code(), Errc::timeout);
 }
 
 }  // namespace

@@ -5,9 +5,8 @@
 #include <utility>
 
 #include <verbena/asio.hpp>
-#include <verbena/channel/prepared_channel.hpp>
 
-#include "support/device.hpp"
+#include "channel/fixture.hpp"
 
 #include VERBENA_ASIO_HEADER(cancellation_signal)
 #include VERBENA_ASIO_HEADER(co_spawn)
@@ -59,16 +58,18 @@ class AsioTest : public DeviceTest {
   std::pair<Channel, Channel> channel_pair(ChannelOptions first = {}, ChannelOptions second = {}) {
     first.probe_interval = second.probe_interval = std::chrono::hours(1);
     first.peer = "the far end";
-    PreparedChannel a(pd, first);
-    PreparedChannel b(pd, second);
-    const ChannelEndpoint endpoint = a.endpoint();
-    Channel one = std::move(a).handshake(b.endpoint());
-    return {std::move(one), std::move(b).handshake(endpoint)};
+    return test::channel_pair(pd, pd, first, second);
   }
 
   std::pair<AsyncChannel, AsyncChannel> channels(const ChannelOptions& options = {}) {
     auto [one, other] = channel_pair(options, options);
     return {AsyncChannel(executor, std::move(one)), AsyncChannel(executor, std::move(other))};
+  }
+
+  std::pair<AsyncMessenger, AsyncMessenger> messengers() {
+    auto [one, other] = channel_pair();
+    return {AsyncMessenger(executor, std::move(one), {.ring_bytes = ring_bytes}),
+            AsyncMessenger(executor, std::move(other), {.ring_bytes = ring_bytes})};
   }
 
   /// Runs until there is no work left, which must come about.

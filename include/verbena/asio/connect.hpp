@@ -60,8 +60,19 @@ auto async_connect(const async_detail::Executor& executor, const ProtectionDomai
 template <async_detail::NotThe<ConnectOptions> Token = async_detail::DefaultToken>
 auto async_connect(const async_detail::Executor& executor, const ProtectionDomain& pd,
                    const Address& address, Token&& token = {}) {
-  return async_connect(executor, pd, address, ConnectOptions{}, std::forward<Token>(token));
+  const ConnectOptions defaults;
+  return async_connect(executor, pd, address, defaults, std::forward<Token>(token));
 }
+
+#if !defined(__clang__) && __GNUC__ < 13
+/// Give the options a name: inside `co_await`, this compiler destroys the members of a braced
+/// temporary twice.
+template <class Token = async_detail::DefaultToken>
+  requires std::convertible_to<Token, async_detail::DefaultToken> ||
+               std::convertible_to<Token, Deadline>
+void async_connect(const async_detail::Executor&, const ProtectionDomain&, const Address&,
+                   ConnectOptions&& options_need_a_name, Token&& = {}) = delete;
+#endif
 
 /// A `Listener` that accepts asynchronously. Handshakes advance only while an accept waits.
 class AsyncListener : public AsyncObject<Listener> {

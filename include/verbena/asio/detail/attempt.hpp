@@ -13,6 +13,9 @@ namespace verbena::inline VERBENA_ASIO_NAMESPACE::async_detail {
 /// true, and then `test` likewise; either fails by throwing. It is committed while giving it up
 /// would have lasting effects. `cancel` leaves its memory quiet, as destruction does, and returns
 /// whether it had succeeded after all.
+///
+/// It may also have `result_of_failure()`, for a handler that gets an error, and
+/// `keep_deadline(deadline)`, to do its own timing.
 template <class A, class Subject>
 concept AttemptOn = requires(A attempt, Subject& subject) {
   { attempt.start(subject) } -> std::same_as<bool>;

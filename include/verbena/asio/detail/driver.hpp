@@ -19,10 +19,11 @@
 
 namespace verbena::inline VERBENA_ASIO_NAMESPACE::async_detail {
 
-/// Where a driver gets its news. One with only a descriptor is never polled.
+/// Where a driver gets its news. Without `arm`, it sleeps at once.
 struct Source {
   int descriptor = -1;
   /// Takes news, and returns a number that changes whenever there has been some, whoever took it.
+  /// Without it, the operations are tried in every turn.
   std::function<std::uint64_t()> poll;
   /// After this, news makes the descriptor readable. Returns when to wake at the latest.
   std::function<Deadline()> arm;
@@ -142,14 +143,12 @@ class Driver : public std::enable_shared_from_this<Driver> {
     if (waiting_ == 0) return;
     if (source_.poll) poll();
     const Clock::time_point now = Clock::now();
-    if (std::exchange(has_news_, false)) {
-      idle_since_ = now;
-      advance_all();
-    }
+    if (has_news_) idle_since_ = now;
+    if (std::exchange(has_news_, false) || !source_.poll) advance_all();
     if (now >= next_deadline_.when()) expire(now);
 
     if (waiting_ == 0 || turn_is_queued_) return;
-    if (!source_.poll || now - idle_since_ >= poll_time) return sleep();
+    if (!source_.arm || now - idle_since_ >= poll_time) return sleep();
     if (now - idle_since_ >= spin_time) ::sched_yield();  // The peer may be waiting for this core.
     queue_turn();
   }
@@ -181,7 +180,8 @@ class Driver : public std::enable_shared_from_this<Driver> {
     if (source_.arm) {
       latest = std::min(latest, source_.arm());
       advance_all();  // For what came just before the arming, and so raises no event.
-      if (waiting_ == 0 || latest.expired() || source_.poll() != progress_) return stir();
+      const bool has_news = source_.poll && source_.poll() != progress_;
+      if (waiting_ == 0 || has_news || latest.expired()) return stir();
     }
 
     const auto resume = [self = shared_from_this()](const ErrorCode& error) {

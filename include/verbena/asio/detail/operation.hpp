@@ -75,6 +75,9 @@ class Operation final : public Waiter {
 
  public:
   static void launch(Handler handler, Job<Venue, Attempt> job, Deadline deadline) {
+    if constexpr (requires { job.attempt.keep_deadline(deadline); }) {
+      job.attempt.keep_deadline(std::exchange(deadline, Deadline::never()));
+    }
     typename Traits::allocator_type allocator(allocator_of(handler));
     const auto free = [&](Operation* memory) { Traits::deallocate(allocator, memory, 1); };
     std::unique_ptr<Operation, decltype(free)> memory(Traits::allocate(allocator, 1), free);
@@ -143,10 +146,14 @@ class Operation final : public Waiter {
     auto& attached = *self->venue_;
     const std::shared_ptr<Driver>& driver = attached.driver();
     if (auto slot = asio::get_associated_cancellation_slot(self->handler_); slot.is_connected()) {
-      slot.assign([driver, waiter = self.get()](asio::cancellation_type type) {
-        const auto held = driver->lock();
-        driver->cancel(*waiter, type);
-      });
+      // Weak, since the signal may outlive the context.
+      slot.assign(
+          [weak = std::weak_ptr(driver), waiter = self.get()](asio::cancellation_type type) {
+            const std::shared_ptr<Driver> driver = weak.lock();
+            if (!driver) return;
+            const auto held = driver->lock();
+            driver->cancel(*waiter, type);
+          });
     }
     const auto held = driver->lock();
     Lane& lane = attached.lane(self->direction_);
