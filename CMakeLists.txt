@@ -26,6 +26,7 @@ include(cmake/Install.cmake)
 
 if(VERBENA_BUILD_TESTS)
   enable_testing()
+  add_subdirectory(examples)
   add_subdirectory(tests)
   add_subdirectory(bench)
 endif()

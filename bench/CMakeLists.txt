@@ -11,6 +11,9 @@ endfunction()
 
 verbena_add_peer(ring ring.cpp)
 
+verbena_add_peer(asio asio.cpp)
+target_link_libraries(bench_asio PRIVATE verbena::asio)
+
 # scripts/compare sets ucx_DIR. Only it and scripts/lint need UCX, so nothing else builds this.
 find_package(ucx CONFIG QUIET)
 if(ucx_FOUND)

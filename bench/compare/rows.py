@@ -98,6 +98,15 @@ def perftest_rows() -> Iterator[Row]:
         yield Row(f"ib-{operation}-bw", MIB, "caller", ours, [theirs])
 
 
+def coroutine_rows() -> Iterator[Row]:
+    command = [f"{BUILD}/bench/asio", "bench"]
+    peers = [
+        Contender("Asio TCP", command, test="tcp-echo-lat"),
+        Contender("Asio TCP, spinning", command, test="spinning-tcp-echo-lat"),
+    ]
+    yield Row("echo-lat", 64, "caller", Contender("Verbena", command), peers)
+
+
 def all_rows(sizes: list[int] | None) -> list[Row]:
     """At the usual sizes, or at these."""
-    return [*channel_rows(sizes or SIZES), *perftest_rows()]
+    return [*channel_rows(sizes or SIZES), *perftest_rows(), *coroutine_rows()]
