@@ -16,6 +16,7 @@ PATIENCE = 120
 BRIEF = ["--seconds", "0.005"]
 KEYS = "test device size memory payload mean_us p50_us p99_us messages_per_s".split()
 SIZED_TESTS = ["send-lat", "send-bw", "write-lat", "write-bw", "read-lat", "read-bw"]
+SIZED_TESTS += ["uc-bw", "srq-bw"]
 
 
 def verbena(*words, **variables):
@@ -85,6 +86,13 @@ class OnDevice(Case):
         for memory in ["owned", "caller"]:
             (row,) = self.bench("atomic-lat", "--memory", memory)
             self.assert_row(row, "atomic-lat", 8, memory)
+
+    def test_datagrams_go_up_to_the_mtu_and_no_further(self):
+        for memory, size in [("owned", 1), ("caller", 4096)]:
+            (row,) = self.bench("ud-lat", "--size", size, "--memory", memory, "--window", 2)
+            self.assert_row(row, "ud-lat", size, memory)
+        self.assert_fails(verbena("bench", "ud-lat", "--size", 4097), 1, "MTU of 4096")
+        self.assert_fails(verbena("bench", "ud-lat", "--window", 1), 1, "window of 1")
 
     def test_two_separate_commands_print_the_same_figures(self):
         words = ["write-bw", "--size", "4K", "--json", *BRIEF]

@@ -14,6 +14,7 @@ add_executable(verbena_cli
   bench/channel_tests.cpp
   bench/group_tests.cpp
   bench/session.cpp
+  bench/verbs_tests.cpp
   devices.cpp
   doctor.cpp
   launch.cpp

@@ -9,6 +9,7 @@ Subcommand make_bench_subcommand() {
     tests.insert(tests.end(), family.begin(), family.end());
   };
   add(bench::channel_tests());
+  add(bench::verbs_tests());
   add(bench::group_tests());
   return bench::bench_subcommand(std::move(tests));
 }

@@ -8,6 +8,7 @@
 namespace verbena::bench {
 
 std::vector<Test> channel_tests();
+std::vector<Test> verbs_tests();
 std::vector<Test> group_tests();
 
 }  // namespace verbena::bench
