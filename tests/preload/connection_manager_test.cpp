@@ -11,8 +11,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <csignal>
 #include <future>
+#include <span>
 #include <string>
 
 #include "preload/handles.hpp"

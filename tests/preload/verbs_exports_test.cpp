@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <set>
+#include <span>
 
 #include "preload/handles.hpp"
 

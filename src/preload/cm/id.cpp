@@ -40,16 +40,16 @@ bool Id::is_for_embedded_device(const sockaddr* address) const {
   return real == nullptr || !Twin::real_device_has(ip, *real);
 }
 
-/// False if there is no real device.
-bool Id::make_twin() {
-  if (twin) return true;
+/// Null if there is no real device.
+Twin* Id::make_twin() {
+  if (twin) return &*twin;
   rdma_event_channel* real = hub.real_channel();
-  if (real == nullptr) return false;
-  twin.emplace(*this, *real);
+  if (real == nullptr) return nullptr;
+  Twin& made = twin.emplace(*this, *real);
   for (auto& [name, value] : options_) {
-    twin->call(VERBENA_REAL(rdma_set_option), RDMA_OPTION_ID, name, value.data(), value.size());
+    made.call(VERBENA_REAL(rdma_set_option), RDMA_OPTION_ID, name, value.data(), value.size());
   }
-  return true;
+  return &made;
 }
 
 void Id::refuse_address(int error, const sockaddr* address) const {
@@ -64,8 +64,8 @@ void Id::bind(sockaddr* address) {
   if (local || twin) refuse(EINVAL, "the id is bound already");
   const bool embedded = is_for_embedded_device(address);
   try {
-    if ((!embedded || IpAddress(*address).is_wildcard()) && make_twin()) {
-      twin->call(VERBENA_REAL(rdma_bind_addr), address);
+    if (Twin* real = !embedded || IpAddress(*address).is_wildcard() ? make_twin() : nullptr) {
+      real->call(VERBENA_REAL(rdma_bind_addr), address);
       address = &route.addr.src_addr;  // With the port that the kernel chose.
     }
     if (embedded) {
@@ -92,9 +92,9 @@ void Id::resolve_address(sockaddr* source, sockaddr* destination, int timeout_ms
     twin.reset();
     if (!local) local.emplace(*this, Port::bind_any_port(ps, peer), Connection::State::bound);
     local->resolve_address(peer);
-  } else if (twin || (!local && make_twin())) {
+  } else if (Twin* real = twin || !local ? make_twin() : nullptr) {
     local.reset();
-    twin->call(VERBENA_REAL(rdma_resolve_addr), nullptr, destination, timeout_ms);
+    real->call(VERBENA_REAL(rdma_resolve_addr), nullptr, destination, timeout_ms);
   } else {
     attempt("rdma_resolve_addr", [&] { refuse_address(ENODEV, destination); });
     post({.event = RDMA_CM_EVENT_ADDR_ERROR, .status = -errno});

@@ -74,7 +74,7 @@ class Id : public Registered<Id, rdma_cm_id> {
  private:
   explicit Id(Id& listening);
   [[nodiscard]] bool is_for_embedded_device(const sockaddr* address) const;
-  bool make_twin();
+  Twin* make_twin();
   [[noreturn]] void refuse_address(int error, const sockaddr* address) const;
   [[nodiscard]] EventChannel& inbox() const noexcept {
     return *(listener_ != nullptr ? listener_->events_ : events_);

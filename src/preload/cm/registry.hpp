@@ -12,9 +12,6 @@ inline constinit std::mutex registry_mutex;
 template <class Own, class Native>
 class Registered : public Native {
  public:
-  Registered(const Registered&) = delete;
-  Registered& operator=(const Registered&) = delete;
-
   /// Null unless `native` is the preload's. It is not dereferenced.
   static Own* find(Native* native) {
     const std::lock_guard lock(registry_mutex);
@@ -34,6 +31,8 @@ class Registered : public Native {
     const std::lock_guard lock(registry_mutex);
     all().insert(this);
   }
+  Registered(const Registered&) = delete;
+  Registered& operator=(const Registered&) = delete;
   ~Registered() {
     const std::lock_guard lock(registry_mutex);
     all().erase(this);

@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include <cerrno>
+#include <memory>
 #include <utility>
 
 #include "shm/objects/context.hpp"
@@ -33,7 +34,8 @@ int control_call(ibv_context* native, const char* name, Function function) noexc
 template <class Object, class... Args>
 Object* create(ibv_context* native, const char* name, Args&&... args) noexcept {
   Object* object = nullptr;
-  control_call(native, name, [&] { object = new Object(std::forward<Args>(args)...); });
+  control_call(native, name,
+               [&] { object = std::make_unique<Object>(std::forward<Args>(args)...).release(); });
   return object;
 }
 

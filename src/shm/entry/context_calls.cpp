@@ -58,7 +58,7 @@ void offer_device_memory(verbs_context& calls) noexcept {
     control_call(pd->context, "ibv_reg_dm_mr", [&] {
       if ((access & IBV_ACCESS_ZERO_BASED) == 0) refuse(EINVAL, "it needs IBV_ACCESS_ZERO_BASED");
       if (memory.at(offset, bytes) == nullptr) refuse(EINVAL, "the range is outside the memory");
-      region = new Region(Domain::of(pd), memory, offset, bytes, access);
+      region = std::make_unique<Region>(Domain::of(pd), memory, offset, bytes, access).release();
     });
     return region;
   };

@@ -162,7 +162,7 @@ class Quota {
  public:
   Quota(std::atomic<Count>& used, Count amount, Count limit, const char* what)
       : used_(used), amount_(amount) {
-    if (amount <= limit && (used += amount) <= limit) return;
+    if (amount <= limit && used.fetch_add(amount) <= limit - amount) return;
     if (amount <= limit) used -= amount;
     refuse(ENOMEM, "the limit of {} {} would be passed", limit, what);
   }
