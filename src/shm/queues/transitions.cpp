@@ -9,6 +9,9 @@
 namespace verbena::shm {
 namespace {
 
+constexpr int responder_attributes = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+constexpr int requester_attributes = IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+
 struct Transition {
   int required = 0;
   int optional = 0;
@@ -26,8 +29,6 @@ std::optional<Transition> transition(ibv_qp_type type, ibv_qp_state from, ibv_qp
   const int placement = IBV_QP_PKEY_INDEX | IBV_QP_PORT | access;
   const int path =
       only_if(!datagram, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN);
-  const int responder = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-  const int retries = IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
   const int while_sending = IBV_QP_CUR_STATE | access | only_if(!datagram, IBV_QP_PATH_MIG_STATE) |
                             only_if(responds, IBV_QP_MIN_RNR_TIMER);
 
@@ -35,11 +36,11 @@ std::optional<Transition> transition(ibv_qp_type type, ibv_qp_state from, ibv_qp
   if (to == IBV_QPS_INIT && from == IBV_QPS_RESET) return Transition{placement};
   if (to == IBV_QPS_INIT && from == IBV_QPS_INIT) return Transition{0, placement};
   if (to == IBV_QPS_RTR && from == IBV_QPS_INIT) {
-    return Transition{path | only_if(responds, responder), IBV_QP_PKEY_INDEX | access};
+    return Transition{path | only_if(responds, responder_attributes), IBV_QP_PKEY_INDEX | access};
   }
   if (to == IBV_QPS_RTS && from == IBV_QPS_RTR) {
     return Transition{
-        IBV_QP_SQ_PSN | only_if(reliable, IBV_QP_TIMEOUT) | only_if(requests, retries),
+        IBV_QP_SQ_PSN | only_if(reliable, IBV_QP_TIMEOUT) | only_if(requests, requester_attributes),
         while_sending};
   }
   if (to == IBV_QPS_RTS && from >= IBV_QPS_RTS && from <= IBV_QPS_SQE) {
@@ -48,7 +49,8 @@ std::optional<Transition> transition(ibv_qp_type type, ibv_qp_state from, ibv_qp
   if (to == IBV_QPS_SQD && from == IBV_QPS_RTS) return Transition{0, IBV_QP_EN_SQD_ASYNC_NOTIFY};
   if (to == IBV_QPS_SQD && from == IBV_QPS_SQD) {
     return Transition{
-        0, IBV_QP_PKEY_INDEX | access | only_if(reliable, IBV_QP_TIMEOUT | retries | responder)};
+        0, IBV_QP_PKEY_INDEX | access |
+               only_if(reliable, IBV_QP_TIMEOUT | requester_attributes | responder_attributes)};
   }
   return std::nullopt;
 }
@@ -89,6 +91,9 @@ const char* attribute_name(int mask) noexcept {
 
 ibv_qp_attr after_transition(const Device& device, ibv_qp_type type, const ibv_qp_attr& current,
                              const ibv_qp_attr& changes, int mask) {
+  // Linux ignores the attributes of the half that an XRC queue pair lacks, and programs pass them.
+  if (type == IBV_QPT_XRC_SEND) mask &= ~responder_attributes;
+  if (type == IBV_QPT_XRC_RECV) mask &= ~requester_attributes;
   const ibv_qp_state from = current.qp_state;
   const ibv_qp_state to = (mask & IBV_QP_STATE) != 0 ? changes.qp_state : from;
   const auto rule = transition(type, from, to);
