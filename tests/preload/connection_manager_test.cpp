@@ -338,6 +338,17 @@ TEST_P(ConnectionManager, ListsEachDeviceOnceWithTheContextThatIdsUse) {
   EXPECT_THAT(contexts, testing::Contains(listener->verbs));
 }
 
+TEST(EmbeddedConnectionManager, ARequestReachesAListenerThatIsAMomentLate) {
+  const Channel server = make_channel();
+  const Channel client = make_channel();
+  const Id listener = make_id(server);
+  must(bind_to(listener, {"127.0.0.1", 0}));
+  const Id active = call(client, {"127.0.0.1", rdma_get_src_port(listener.get())});
+  must(rdma_listen(listener.get(), 1));
+  const Id passive = answer(server);
+  EXPECT_EQ(expect(client, RDMA_CM_EVENT_ESTABLISHED).id, active.get());
+}
+
 TEST(EmbeddedConnectionManager, APeersDeathDisconnectsThoughItsOwnChildLivesOn) {
   const Channel server = make_channel();
   const Id listener = listen_on(server, {"::", 0});

@@ -72,6 +72,12 @@ class Case(unittest.TestCase):
         self.assertEqual(status, 0, output)
         return output
 
+    def remove_afterwards(self, *files):
+        """The XRC programs leave files behind, which would stop those of another user."""
+        for file in map(Path, files):
+            if not file.exists():
+                self.addCleanup(file.unlink, missing_ok=True)
+
     def serve(self, command, options="", ready=somebody_listens):
         server = start(command, options)
         deadline = time.monotonic() + PATIENCE
@@ -225,6 +231,7 @@ class VerbsExamples(Case):
         self.assertRegex(self.succeeds(run("ibv_devinfo -v -d shm0")), r"state:\s+PORT_ACTIVE")
 
     def test_pingpongs(self):
+        self.remove_afterwards("/tmp/xrc_domain")
         for kind in ["rc", "uc", "ud", "srq", "xsrq"]:
             for events in ["", "-e"]:
                 with self.subTest(kind=kind, events=events):
@@ -267,6 +274,13 @@ class Perftest(Case):
                     with self.subTest(operation=operation, measure=measure, cm=cm):
                         output = self.pair(f"ib_{operation}_{measure} -F -n 50 {cm}")
                         self.assertRegex(output, r"(?m)^ \d+ +50 +[\d.]+")
+
+    def test_other_transports(self):
+        self.remove_afterwards("/tmp/xrc_domain_client", "/tmp/xrc_domain_server")
+        for transport in ["UC", "UD", "XRC"]:
+            with self.subTest(transport):
+                self.assertRegex(self.pair(f"ib_send_bw -F -n 50 -s 1024 -c {transport}"),
+                                 r"(?m)^ 1024 +50 +[\d.]+")
 
 
 class Qperf(Case):

@@ -1,11 +1,21 @@
 #include "preload/cm/connection.hpp"
 
+#include <sys/timerfd.h>
+#include <unistd.h>
+
 #include <utility>
 
 #include "preload/cm/id.hpp"
 #include "preload/refusal.hpp"
 
 namespace verbena::preload {
+namespace {
+
+/// On a fabric, resolving and connecting take a while, and programs such as perftest count on their
+/// server to get from a handshake to its next `rdma_listen` in that time.
+constexpr std::chrono::milliseconds patience_with_a_late_listener{500};
+
+}  // namespace
 
 Connection::Connection(Id& id, Port port, State state)
     : id_(id), port_(std::move(port)), state_(state) {
@@ -20,7 +30,13 @@ void Connection::require(State state, const char* otherwise) const {
   if (state_ != state) refuse(EINVAL, "{}", otherwise);
 }
 
+void Connection::stop_retrying() noexcept {
+  if (retry_timer_) id_.hub.unwatch(retry_timer_.get());
+  retry_timer_ = {};
+}
+
 void Connection::hang_up(State state) noexcept {
+  stop_retrying();
   if (port_.fd() >= 0) id_.hub.unwatch(port_.fd());
   port_.close();
   state_ = state;
@@ -55,17 +71,38 @@ void Connection::resolve_route(int /*timeout_ms*/) {
 void Connection::connect(const rdma_conn_param* wanted) {
   require(State::route_resolved, "it must follow rdma_resolve_route, once");
   settle_terms(Message::Kind::request, wanted);
-  if (port_.connect(own_.destination)) {
-    id_.hub.watch(port_.fd(), &id_);
-    port_.send(own_);
-    state_ = State::connecting;
-  } else {
-    explain("rdma_connect", fmt::format("no process of this user listens on {} through shm0",
-                                        own_.destination.text()));
-    hang_up(State::failed);
-    report(RDMA_CM_EVENT_REJECTED,
-           {.kind = Message::Kind::rejection, .rejection_reason = nobody_listens});
-  }
+  if (deliver_request()) return;
+
+  const itimerspec often{.it_interval = {.tv_nsec = 2'000'000}, .it_value = {.tv_nsec = 2'000'000}};
+  os::UniqueFd timer(
+      checked(::timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC), "timerfd_create"));
+  checked(::timerfd_settime(timer.get(), 0, &often, nullptr), "timerfd_settime");
+  id_.hub.watch(timer.get(), &id_);
+  retry_timer_ = std::move(timer);
+  retry_until_ = std::chrono::steady_clock::now() + patience_with_a_late_listener;
+  state_ = State::seeking_listener;
+}
+
+/// False if nobody listens.
+bool Connection::deliver_request() {
+  if (!port_.connect(own_.destination)) return false;
+  stop_retrying();
+  id_.hub.watch(port_.fd(), &id_);
+  port_.send(own_);
+  state_ = State::connecting;
+  return true;
+}
+
+void Connection::seek_listener() {
+  std::uint64_t ticks = 0;
+  const bool is_last_try = std::chrono::steady_clock::now() >= retry_until_;
+  if (::read(retry_timer_.get(), &ticks, sizeof ticks) < 0) return;
+  bool delivered = false;
+  attempt("rdma_connect", [&] { delivered = deliver_request(); });
+  if (delivered || !is_last_try) return;
+  explain("rdma_connect", fmt::format("no process of this user listens on {} through shm0",
+                                      own_.destination.text()));
+  take({.kind = Message::Kind::rejection, .rejection_reason = nobody_listens});
 }
 
 void Connection::establish() {
@@ -110,7 +147,7 @@ void Connection::notify(ibv_event_type event) {
 
 void Connection::disconnect() {
   stop_queue_pair();
-  if (state_ < State::connecting) refuse(EINVAL, "the id was never connected");
+  if (state_ < State::seeking_listener) refuse(EINVAL, "the id was never connected");
   if (state_ != State::established && state_ != State::accepted && state_ != State::answered)
     return;
   hang_up(State::disconnected);
@@ -125,6 +162,7 @@ void Connection::take_arrivals() {
     }
     return;
   }
+  if (state_ == State::seeking_listener) return seek_listener();
   Message message;
   while (state_ >= State::connecting && state_ <= State::established) {
     const Port::Received received = port_.receive(message);

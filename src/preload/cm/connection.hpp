@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
 
+#include <chrono>
 #include <cstdint>
 
 #include "preload/cm/port.hpp"
@@ -23,6 +24,7 @@ class Connection {
     // The active side.
     address_resolved,
     route_resolved,
+    seeking_listener,
     connecting,
     answered,
     // The passive side.
@@ -67,6 +69,9 @@ class Connection {
   enum Rejection : std::uint8_t { nobody_listens = 8, by_consumer = 28, option_unsupported = 35 };
 
   void require(State state, const char* otherwise) const;
+  bool deliver_request();
+  void seek_listener();
+  void stop_retrying() noexcept;
   void hang_up(State state) noexcept;
   void turn_down(Rejection reason, const void* data, std::uint8_t bytes);
   void take(const Message& message);
@@ -87,6 +92,8 @@ class Connection {
   Message own_;
   Message peer_;
   ibv_sa_path_rec path_{};
+  os::UniqueFd retry_timer_;
+  std::chrono::steady_clock::time_point retry_until_;
 };
 
 }  // namespace verbena::preload

@@ -122,7 +122,7 @@ void Connection::describe_transition(ibv_qp_attr* attributes, int* mask) {
   if (id_.verbs == nullptr) refuse(EINVAL, "the id has no device yet");
   const ibv_qp_state to = attributes->qp_state;
   if (to == IBV_QPS_INIT) {
-    unsigned access = state_ >= State::connecting ? IBV_ACCESS_REMOTE_WRITE : 0;
+    unsigned access = state_ >= State::seeking_listener ? IBV_ACCESS_REMOTE_WRITE : 0;
     if (own_.terms.responder_resources != 0) {
       access |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
     }
