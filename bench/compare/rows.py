@@ -107,6 +107,47 @@ def coroutine_rows() -> Iterator[Row]:
     yield Row("echo-lat", 64, "caller", Contender("Verbena", command), peers)
 
 
+def mpirun_rows(sizes: list[int]) -> Iterator[Row]:
+    """Both sides under the same mpirun, which binds ranks to cores where there are enough."""
+
+    def row(test: str, size: int, ranks: int, *knobs: Knob) -> Row:
+        mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", str(ranks)]
+        ours = Contender(
+            "Verbena",
+            [*mpirun, f"{BUILD}/bin/verbena", "bench"],
+            fixed={"--device": "shm0"},
+            times_cache_line=False,
+        )
+        theirs = Contender(
+            "Open MPI",
+            [*mpirun, f"{BUILD}/bench/open_mpi", "bench"],
+            # Shared memory alone, which also spares MPI_Init its search for networks.
+            fixed={"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader"},
+            knobs=list(knobs),
+            times_cache_line=False,
+        )
+        return Row(test, size, "caller", ours, [theirs], f"{ranks} ranks")
+
+    def algorithms(collective: str, *numbers: int) -> Knob:
+        """As `ompi_info --param coll tuned --level 9` numbers them, and the coll/sm component."""
+        forced = {"OMPI_MCA_coll_tuned_use_dynamic_rules": "1"}
+        name = f"OMPI_MCA_coll_tuned_{collective}_algorithm"
+        return [*knob("OMPI_MCA_coll_sm_priority", 100), *(forced | {name: str(n)} for n in numbers)]
+
+    for ranks in [2, 8]:
+        yield row("barrier", 0, ranks, algorithms("barrier", 1, 3, 4, 6))
+    for size in sizes:
+        copies = [knob("OMPI_MCA_btl_vader_single_copy_mechanism", "none")] if size > KIB else []
+        for ranks in [2, 8]:
+            yield row("all-reduce", size, ranks, algorithms("allreduce", 1, 3, 4, 5, 6), *copies)
+    yield row("join", 0, 32)
+
+
 def all_rows(sizes: list[int] | None) -> list[Row]:
     """At the usual sizes, or at these."""
-    return [*channel_rows(sizes or SIZES), *perftest_rows(), *coroutine_rows()]
+    return [
+        *channel_rows(sizes or SIZES),
+        *perftest_rows(),
+        *coroutine_rows(),
+        *mpirun_rows(sizes or [8, MIB]),
+    ]

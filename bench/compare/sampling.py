@@ -68,6 +68,8 @@ class Sampler:
     ) -> Sample | None:
         """None if the cores would not stay at that distance."""
         common = {"--size": str(row.size), "--memory": row.memory, "--seconds": str(self.seconds)}
+        if row.size == 0:
+            del common["--size"]
         for _ in range(ATTEMPTS):
             sample = run(contender, contender.test or row.test, common | settings)
             self.distance = sample.distance or self.distance
