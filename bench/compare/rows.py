@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from model import BUILD, Contender, Knob, Row
@@ -83,6 +84,15 @@ def channel_rows(sizes: list[int]) -> Iterator[Row]:
         yield Row("atomic-lat", 8, memory, verbena("atomic-lat", 8), [ucx("atomic-lat", 8, memory)])
 
 
+def messenger_rows(sizes: list[int]) -> Iterator[Row]:
+    """A messenger has no window to choose, and its buffers are never registered."""
+    for kind in ["lat", "bw"]:
+        for size in sizes:
+            ours = replace(verbena(f"message-{kind}", size), knobs=[])
+            peer = ucx(f"send-{kind}", size, "caller")
+            yield Row(f"message-{kind}", size, "caller", ours, [peer])
+
+
 def perftest_rows() -> Iterator[Row]:
     """Each tool with its own defaults. Neither touches the payload."""
 
@@ -147,6 +157,7 @@ def all_rows(sizes: list[int] | None) -> list[Row]:
     """At the usual sizes, or at these."""
     return [
         *channel_rows(sizes or SIZES),
+        *messenger_rows(sizes or SIZES),
         *perftest_rows(),
         *coroutine_rows(),
         *mpirun_rows(sizes or [8, MIB]),

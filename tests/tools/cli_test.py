@@ -82,6 +82,13 @@ class OnDevice(Case):
                     (row,) = self.bench(test, "--size", size, "--memory", memory)
                     self.assert_row(row, test, size, memory)
 
+    def test_messages_move_checked_data_in_ordinary_memory(self):
+        for test in ["message-lat", "message-bw"]:
+            for size in [8, 70001]:
+                with self.subTest(test=test, size=size):
+                    (row,) = self.bench(test, "--size", size)
+                    self.assert_row(row, test, size, "caller")
+
     def test_atomics_count_right_in_both_kinds_of_memory(self):
         for memory in ["owned", "caller"]:
             (row,) = self.bench("atomic-lat", "--memory", memory)

@@ -13,6 +13,7 @@ add_executable(verbena_cli
   bench.cpp
   bench/channel_tests.cpp
   bench/group_tests.cpp
+  bench/messenger_tests.cpp
   bench/session.cpp
   bench/verbs_tests.cpp
   devices.cpp

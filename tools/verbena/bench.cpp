@@ -11,6 +11,7 @@ Subcommand make_bench_subcommand() {
   add(bench::channel_tests());
   add(bench::verbs_tests());
   add(bench::group_tests());
+  add(bench::messenger_tests());
   return bench::bench_subcommand(std::move(tests));
 }
 

@@ -10,5 +10,6 @@ namespace verbena::bench {
 std::vector<Test> channel_tests();
 std::vector<Test> verbs_tests();
 std::vector<Test> group_tests();
+std::vector<Test> messenger_tests();
 
 }  // namespace verbena::bench

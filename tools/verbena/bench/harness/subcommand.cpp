@@ -50,7 +50,7 @@ class BenchCommand final : public cli::Command {
     const Test& test = *std::ranges::find(tests_, request_.test, &Test::name);
     request_.sizes = sizes_for(test);
     request_.window = window_;
-    request_.owned_memory = memory_ == "owned";
+    request_.owned_memory = memory_ == "owned" && !test.caller_memory_only;
     request_.live_payload = payload_ == "live";
     request_.duration = Seconds(seconds_);
 

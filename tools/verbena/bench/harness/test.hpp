@@ -56,6 +56,8 @@ struct Test {
   std::vector<std::size_t> sweep = {8, 64, 512, 4096, 65536, 1 << 20};
   /// Refuses a size that is not in `sweep`.
   bool fixed_size = false;
+  /// It has no use for memory that the library allocates, whatever `--memory` says.
+  bool caller_memory_only = false;
 };
 
 /// The `bench` subcommand. The programs that time other libraries use it too, so that all take the
