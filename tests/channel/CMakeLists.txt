@@ -17,3 +17,5 @@ add_dependencies(channel_test plain_peer verbena_cli)
 
 verbena_add_test(steady_state HOST_ONLY steady_state_test.cpp)
 target_link_libraries(steady_state_test PRIVATE verbena_test_support)
+
+add_subdirectory(messenger)
