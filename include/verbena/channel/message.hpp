@@ -39,6 +39,8 @@ concept MemoryOf = std::ranges::contiguous_range<Range> && std::ranges::sized_ra
                    !(std::is_array_v<std::remove_reference_t<Range>> &&
                      std::same_as<ElementOf<Range>, const char>);
 
+inline constexpr std::size_t no_more_messages = SIZE_MAX;
+
 [[noreturn]] void throw_opaque_message();
 
 }  // namespace detail

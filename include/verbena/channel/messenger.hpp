@@ -89,7 +89,10 @@ class Messenger {
   // Receiving. An empty optional is the end of the stream.
 
   /// Returns the size of the message. Throws `ShortBuffer` if it does not fit.
-  [[nodiscard]] std::optional<std::size_t> receive(MessageBuffer into, Deadline deadline = {});
+  [[nodiscard]] std::optional<std::size_t> receive(MessageBuffer into, Deadline deadline = {}) {
+    const std::size_t size = receive_size(into, deadline);
+    return size != detail::no_more_messages ? std::optional(size) : std::nullopt;
+  }
   /// After `not_yet`, a message longer than `ring_bytes()` may be partly received: call again with
   /// the same memory, or call `cancel_receive`. The memory is touched only during these calls.
   [[nodiscard]] Receipt try_receive(MessageBuffer into, Deadline deadline = no_wait);
@@ -132,6 +135,8 @@ class Messenger {
   std::uint64_t max_message_size() const noexcept;
 
  private:
+  /// g++ returns an optional by way of a stalled load, which would double the cost of a receive.
+  std::size_t receive_size(MessageBuffer into, Deadline deadline);
   void begin_batch() noexcept;
   void end_batch() noexcept;
 

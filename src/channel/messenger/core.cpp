@@ -61,7 +61,8 @@ std::optional<std::size_t> insist(const Receipt& receipt, const MessengerLink* l
       receipt.size);
 }
 
-bool MessengerCore::advance(StartedSend& send) {
+bool MessengerCore::advance(StartedSend& send, bool may_poll) {
+  send.message.may_poll = may_poll;
   return send.is_done = send.is_done || sender.advance(send.message);
 }
 
@@ -75,7 +76,7 @@ bool MessengerCore::advance(StartedReceive& receive) {
 void MessengerCore::advance_started() noexcept {
   dispatch();
   try {
-    if (started_send_) advance(*started_send_);
+    if (started_send_) advance(*started_send_, false);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
   }
   try {
@@ -93,9 +94,9 @@ void MessengerCore::start_send(messaging::Outgoing message) {
 
 bool MessengerCore::wait_for_send(Deadline deadline) {
   StartedSend& send = started_send_.value();  // NOLINT(bugprone-unchecked-optional-access)
-  persist(deadline, [&] {
+  persist(deadline, [&](bool may_poll) {
     dispatch();
-    return advance(send);
+    return advance(send, may_poll);
   });
   return send.is_done;
 }
@@ -114,7 +115,7 @@ void MessengerCore::start_receive(std::span<std::byte> into) {
 
 Receipt MessengerCore::wait_for_receive(Deadline deadline) {
   StartedReceive& receive = started_receive_.value();  // NOLINT(bugprone-unchecked-optional-access)
-  persist(deadline, [&] {
+  persist(deadline, [&](bool /*may_poll*/) {
     dispatch();
     return advance(receive);
   });

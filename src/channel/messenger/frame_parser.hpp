@@ -40,6 +40,12 @@ class FrameParser {
     if (missing_ != 0 || has_ended_) return 0;
     return std::min<std::uint64_t>(short_bytes, terms_.max_message_size);
   }
+  /// Whether a write, between messages, is a whole message of some bytes that `parse` would accept.
+  bool is_whole_message(std::uint32_t immediate, std::uint32_t bytes) const noexcept {
+    return bytes != 0 && bytes <= terms_.ring_bytes && bytes <= terms_.max_message_size &&
+           immediate == Tag{Kind::message, bytes}.encode() && window_.frames_left() != 0 &&
+           window_.fits(bytes);
+  }
   bool has_ended() const noexcept { return has_ended_; }
   const Terms& terms() const noexcept { return terms_; }
 

@@ -47,6 +47,15 @@ std::uint16_t frames_for(std::size_t depth, std::size_t receive_batch) {
   return static_cast<std::uint16_t>(depth - spare);
 }
 
+/// On the embedded device a post is a copy by this very thread, so staging would only add another.
+/// A NIC reads memory later, and faults its pages in slowly, so there this is empty.
+Region<const std::byte> register_any_memory(const ProtectionDomain& pd) {
+  if (!pd.context().device().is_embedded()) return {};
+  constexpr std::uintptr_t first = 4096;
+  const std::span everything(reinterpret_cast<const std::byte*>(first), PTRDIFF_MAX - first);
+  return pd.register_memory(everything, {.native_access = IBV_ACCESS_ON_DEMAND});
+}
+
 }  // namespace
 
 MessengerLink::MessengerLink(Channel channel, const MessengerOptions& options)
@@ -61,6 +70,7 @@ MessengerLink::MessengerLink(Channel channel, const MessengerOptions& options)
   const std::size_t slots_offset = ring + 2 * Greeting::most_bytes;
   local_ = channel_.pd().allocate(slots_offset + (slot_mask_ + 1) * messaging::short_bytes);
   slots_ = local_.data() + slots_offset;
+  local_key_ = local_.raw().region->lkey;
   area_ = channel_.pd().allocate(2 * ring, Remote::write);
   const RemoteBytes area = area_.remote();
   greeting_ = {.frames = frames_for(depth_, receive_batch_),
@@ -68,6 +78,8 @@ MessengerLink::MessengerLink(Channel channel, const MessengerOptions& options)
                .area_key = area.rkey(),
                .area_address = area.address(),
                .max_message_size = options.max_message_size};
+
+  any_memory_ = register_any_memory(channel_.pd());
 
   core_.post_receive(greeting_place(0), {});
   post_receives();
@@ -86,13 +98,39 @@ std::span<const std::byte> MessengerLink::peer_greeting() const noexcept {
   return {local_.data() + greeting_.ring_bytes, received.is_write ? 0 : received.bytes};
 }
 
-Sequence MessengerLink::write(Slice<const std::byte> from, std::size_t offset, messaging::Tag tag,
-                              bool signal) {
-  return core_.post<Operation::write>(from, peer_area_.sub_region_unchecked(offset, from.size()),
-                                      {.immediate = tag.encode(), .signal = signal}, {});
+void MessengerLink::aim_at(const Greeting& peer) noexcept {
+  peer_area_ = peer.area();
+  write_.wr.rdma.rkey = peer.area_key;
+  // A request that has to wait for a receive would hold on to the caller's memory.
+  if (peer.frames <= most_control_frames + longest_receive_chain) any_memory_ = {};
 }
 
-bool MessengerLink::settle(Sequence request) noexcept {
+Sequence MessengerLink::post_write(std::span<const std::byte> from, std::uint32_t key,
+                                   std::size_t offset, messaging::Tag tag, bool signal) {
+  // A probe may have taken the place that a pack or a reservation was counting on.
+  if (!has_room()) [[unlikely]] {
+    core_.make_room(Operation::write, 1, {});
+  }
+  sge_ = {reinterpret_cast<std::uintptr_t>(from.data()), static_cast<std::uint32_t>(from.size()),
+          key};
+  write_.num_sge = from.empty() ? 0 : 1;
+  write_.send_flags = from.size() - 1 < inline_bytes() ? unsigned{IBV_SEND_INLINE} : 0;
+  write_.imm_data = htobe32(tag.encode());
+  write_.wr.rdma.remote_addr = peer_area_.address() + offset;
+  const Sequence sequence = core_.number(write_, Operation::write, signal);
+  ChannelCore::count(core_.counters_, Operation::write, from.size());
+  ++core_.notifying_writes_;
+  core_.ring(write_);
+  return sequence;
+}
+
+Sequence MessengerLink::write_in_place(Slice<const std::byte> from, std::size_t offset,
+                                       messaging::Tag tag) {
+  return core_.post<Operation::write>(from, peer_area_.sub_region_unchecked(offset, from.size()),
+                                      {.immediate = tag.encode(), .signal = true}, {});
+}
+
+bool MessengerLink::settle_slowly(Sequence request) noexcept {
   try {
     core_.await(Operation::send, request, settling_time);
     return true;
@@ -104,13 +142,13 @@ bool MessengerLink::settle(Sequence request) noexcept {
 void MessengerLink::post_receives() {
   std::array<ibv_recv_wr, longest_receive_chain> requests;
   std::array<ibv_sge, longest_receive_chain> sges;
-  const std::uint32_t key = local_.raw().region->lkey;
   while (receives_to_post() != 0 && is_open()) {
     const std::size_t count = std::min(receives_to_post(), requests.size());
     const Sequence first = core_.receives.posted + 1;
     for (std::size_t i = 0; i < count; ++i) {
       core_.arrival(first + i).vacate();
-      sges[i] = {reinterpret_cast<std::uintptr_t>(slot(first + i)), messaging::short_bytes, key};
+      sges[i] = {reinterpret_cast<std::uintptr_t>(slot(first + i)), messaging::short_bytes,
+                 local_key_};
       requests[i] = {RequestId::make(core_.id_base_, first + i, Operation::receive),
                      requests.data() + i + 1, &sges[i], 1};
     }

@@ -18,6 +18,8 @@ class MessengerLink {
  public:
   /// Posts the receives, and then the greeting.
   MessengerLink(Channel channel, const MessengerOptions& options);
+  MessengerLink(const MessengerLink&) = delete;
+  MessengerLink& operator=(const MessengerLink&) = delete;
 
   const messaging::Greeting& greeting() const noexcept { return greeting_; }
   Channel& channel() noexcept { return channel_; }
@@ -28,19 +30,41 @@ class MessengerLink {
   std::size_t room() const noexcept { return core_.sends.room(); }
   bool has_room() const noexcept { return core_.sends.posted < core_.sends.limit; }
   std::size_t inline_bytes() const noexcept { return core_.max_inline_bytes_; }
-  Slice<std::byte> staging() noexcept { return local_.slice(0, greeting_.ring_bytes); }
+  std::span<std::byte> staging() noexcept { return {local_.data(), greeting_.ring_bytes}; }
 
-  /// Ordinary memory as a slice. The device copies up to `inline_bytes()` without looking at a key.
-  Slice<const std::byte> as_inline(std::span<const std::byte> bytes) const noexcept {
-    return Slice<const std::byte>(RawSlice{reinterpret_cast<std::uintptr_t>(bytes.data()),
-                                           bytes.size(), local_.raw().region});
+  /// Whether `write_unregistered` can take these bytes, and would be done with them at once.
+  bool reads_in_passing(std::span<const std::byte> bytes) const noexcept {
+    const RawSlice& range = any_memory_.raw();
+    return fits(reinterpret_cast<std::uintptr_t>(bytes.data()) - range.address, bytes.size(),
+                range.bytes);
   }
 
-  [[gnu::always_inline]] Sequence send_short(std::span<const std::byte> message) {
-    return core_.post<Operation::send>(as_inline(message), {}, {}, {});
+  void aim_at(const messaging::Greeting& peer) noexcept;
+
+  // These fill in a request that is kept ready, since the checks of `ChannelCore::post` would be a
+  // good part of the cost.
+
+  /// Up to `inline_bytes()` of any memory.
+  [[gnu::always_inline]] Sequence send_inline(std::span<const std::byte> message) {
+    sge_.addr = reinterpret_cast<std::uintptr_t>(message.data());
+    sge_.length = static_cast<std::uint32_t>(message.size());
+    send_.send_flags = IBV_SEND_INLINE;
+    const Sequence sequence = core_.number(send_, Operation::send, false);
+    ChannelCore::count(core_.counters_, Operation::send, message.size());
+    core_.ring(send_);
+    return sequence;
   }
-  void aim_at(RemoteBytes area) noexcept { peer_area_ = area; }
-  Sequence write(Slice<const std::byte> from, std::size_t offset, messaging::Tag tag, bool signal);
+  /// From the staging ring, or up to `inline_bytes()` from any memory.
+  Sequence write(std::span<const std::byte> from, std::size_t offset, messaging::Tag tag,
+                 bool signal = false) {
+    return post_write(from, local_key_, offset, tag, signal);
+  }
+  /// The memory is the device's until the request completes.
+  Sequence write_unregistered(std::span<const std::byte> from, std::size_t offset,
+                              messaging::Tag tag) {
+    return post_write(from, any_memory_.raw().region->lkey, offset, tag, true);
+  }
+  Sequence write_in_place(Slice<const std::byte> from, std::size_t offset, messaging::Tag tag);
 
   /// If not, it sees to it that a completion will tell.
   bool has_completed(Sequence request) {
@@ -48,8 +72,11 @@ class MessengerLink {
     if (is_open()) core_.ask_for_completion(Operation::send, request);
     return false;
   }
-  /// Waits briefly for a request, and else ends the channel. Returns whether it succeeded.
-  bool settle(Sequence request) noexcept;
+  /// Polls for a request, briefly, and else ends the channel. Returns whether it succeeded.
+  bool settle(Sequence request) noexcept {
+    if (request > core_.sends.completed) core_.reactor().poll();
+    return request <= core_.sends.completed || settle_slowly(request);
+  }
 
   // In.
 
@@ -99,6 +126,9 @@ class MessengerLink {
     return slots_ + (receive & slot_mask_) * messaging::short_bytes;
   }
   Slice<std::byte> greeting_place(std::size_t index);
+  Sequence post_write(std::span<const std::byte> from, std::uint32_t key, std::size_t offset,
+                      messaging::Tag tag, bool signal);
+  bool settle_slowly(Sequence request) noexcept;
 
   ChannelCore& core_;
   Sequence taken_;
@@ -106,11 +136,17 @@ class MessengerLink {
   std::size_t receive_batch_;
   Sequence slot_mask_;
   std::byte* slots_ = nullptr;
+  std::uint32_t local_key_ = 0;
+  ibv_sge sge_{};
+  ibv_send_wr send_{.sg_list = &sge_, .num_sge = 1, .opcode = IBV_WR_SEND};
+  ibv_send_wr write_{.sg_list = &sge_, .opcode = IBV_WR_RDMA_WRITE_WITH_IMM};
   RemoteBytes peer_area_;
   messaging::Greeting greeting_;
   /// The staging ring, the peer's greeting and this side's, and a slot for each receive.
   Buffer<std::byte> local_;
   Buffer<std::byte> area_;
+  /// The whole address space, or nothing.
+  Region<const std::byte> any_memory_;
   Channel channel_;  // Last, so that it has closed before its memory goes.
 };
 

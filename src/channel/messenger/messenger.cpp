@@ -12,33 +12,43 @@ using detail::MessengerCore;
 
 [[gnu::noinline]] bool send_slowly(MessengerCore& core, std::span<const std::byte> message,
                                    Deadline deadline) {
-  return core.persist(deadline, [&] {
+  return core.sender.send_promptly(message) || core.persist(deadline, [&](bool may_poll) {
     core.dispatch();
-    return core.sender.send({message});
+    return core.sender.send({.bytes = message, .may_poll = may_poll});
   });
+}
+
+[[gnu::noinline]] void send_or_throw(MessengerCore& core, std::span<const std::byte> message,
+                                     Deadline deadline) {
+  if (send_slowly(core, message, deadline)) return;
+  core.sender.cancel();
+  throw core.timeout_error(detail::Operation::send);
 }
 
 [[gnu::noinline]] Receipt receive_slowly(MessengerCore& core, std::span<std::byte> into,
                                          Deadline deadline) {
   messaging::Destination to{.buffer = into, .is_patient = deadline != no_wait};
   Receipt receipt;
-  core.persist(deadline, [&] {
-    if (const std::size_t size = core.receiver.receive_quickly(into)) {
+  core.persist(deadline, [&](bool /*may_poll*/) {
+    if (const std::size_t size = core.receiver.receive_promptly(into)) {
       receipt = {Receipt::Status::message, size, into.data()};
       return true;
     }
     core.dispatch();
+    if (core.receiver.is_starved()) return false;
     receipt = core.receiver.receive(to);
     return receipt.status != Receipt::Status::not_yet;
   });
   return receipt;
 }
 
-[[gnu::noinline]] std::optional<std::size_t> receive_or_throw(MessengerCore& core,
-                                                              std::span<std::byte> into,
-                                                              Deadline deadline) {
+[[gnu::noinline]] std::size_t receive_or_throw(MessengerCore& core, std::span<std::byte> into,
+                                               Deadline deadline) {
   const Receipt receipt = receive_slowly(core, into, deadline);
-  if (receipt.status != Receipt::Status::not_yet) return detail::insist(receipt, &core.link);
+  if (receipt.has_message()) return receipt.size;
+  if (receipt.status != Receipt::Status::not_yet) {
+    return detail::insist(receipt, &core.link).value_or(detail::no_more_messages);
+  }
   core.receiver.cancel();
   throw core.timeout_error(detail::Operation::receive);
 }
@@ -56,9 +66,7 @@ Messenger::Messenger(Channel channel, const MessengerOptions& options)
     : core_(std::make_shared<MessengerCore>(std::move(channel), options)) {}
 
 void Messenger::send(MessageBytes message, Deadline deadline) {
-  if (core_->sender.send_quickly(message) || send_slowly(*core_, message, deadline)) return;
-  cancel_send();
-  throw core_->timeout_error(detail::Operation::send);
+  if (!core_->sender.send_quickly(message)) send_or_throw(*core_, message, deadline);
 }
 
 bool Messenger::try_send(MessageBytes message, Deadline deadline) {
@@ -94,7 +102,7 @@ std::span<std::byte> Messenger::reserve(std::size_t bytes, Deadline deadline) {
 
 std::optional<std::span<std::byte>> Messenger::try_reserve(std::size_t bytes, Deadline deadline) {
   std::optional<std::span<std::byte>> room;
-  core_->persist(deadline, [&] {
+  core_->persist(deadline, [&](bool /*may_poll*/) {
     core_->dispatch();
     room = core_->sender.reserve(bytes);
     return room.has_value();
@@ -111,13 +119,13 @@ void Messenger::shutdown(Deadline deadline) {
 }
 
 bool Messenger::try_shutdown(Deadline deadline) {
-  return core_->persist(deadline, [&] {
+  return core_->persist(deadline, [&](bool /*may_poll*/) {
     core_->dispatch();
     return core_->sender.shutdown();
   });
 }
 
-std::optional<std::size_t> Messenger::receive(MessageBuffer into, Deadline deadline) {
+std::size_t Messenger::receive_size(MessageBuffer into, Deadline deadline) {
   if (const std::size_t size = core_->receiver.receive_quickly(into)) return size;
   return receive_or_throw(*core_, into, deadline);
 }
@@ -149,7 +157,7 @@ std::optional<std::span<const std::byte>> Messenger::borrow(Deadline deadline) {
 
 Receipt Messenger::try_borrow(Deadline deadline) {
   Receipt receipt;
-  core_->persist(deadline, [&] {
+  core_->persist(deadline, [&](bool /*may_poll*/) {
     core_->dispatch();
     receipt = core_->receiver.borrow();
     return receipt.status != Receipt::Status::not_yet;

@@ -47,16 +47,19 @@ void Receiver::replenish() noexcept {
     if (!owes_credit() || link_.room() < 2 || parser_.has_ended()) return;
     const Credit credit{static_cast<std::uint16_t>(std::exchange(frames_owed_, 0)),
                         parser_.window().eighths_before(consumed_)};
-    if (parser_.window().refund(credit)) link_.write({}, 0, credit.tag(), false);
+    if (parser_.window().refund(credit)) link_.write({}, 0, credit.tag());
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the channel has ended, and keeps why.
   }
 }
 
-void Receiver::pop() noexcept {
-  consumed_ = front().frame.end;
-  ++first_;
+void Receiver::count_consumed(Position end) noexcept {
+  consumed_ = end;
   ++frames_owed_;
   if (owes_credit() || link_.receives_to_post() >= link_.receive_batch()) replenish();
+}
+
+void Receiver::pop() noexcept {
+  count_consumed(at(first_++).frame.end);
   review();
 }
 
@@ -106,6 +109,21 @@ Receipt Receiver::nothing() {
   if (link_.is_open() || (link_.has_arrival() && trusts_arrivals_)) return {};
   discard_all();
   link_.throw_ended(receiving);
+}
+
+std::size_t Receiver::receive_promptly(std::span<std::byte> into) noexcept {
+  if (short_limit_ == 0 || !link_.has_arrival()) return 0;
+  const detail::Arrival& arrival = link_.arrival();
+  if (arrival.opcode != IBV_WC_RECV_RDMA_WITH_IMM) return receive_quickly(into);
+  const std::uint32_t size = arrival.bytes;
+  if (size > into.size() || !parser_.is_whole_message(be32toh(arrival.immediate), size)) return 0;
+
+  Window& window = parser_.window();
+  window.take_frame();
+  copy_message(into.data(), link_.area().subspan(window.place(size), size));
+  link_.pop_arrival();
+  count_consumed(window.position());
+  return size;
 }
 
 Receipt Receiver::receive(Destination& to) {

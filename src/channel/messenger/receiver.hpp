@@ -64,6 +64,11 @@ class Receiver {
     return size;
   }
 
+  /// The same, and also for a message that has come in one write.
+  std::size_t receive_promptly(std::span<std::byte> into) noexcept;
+  /// Whether `receive` is sure to say "not yet".
+  bool is_starved() const noexcept { return short_limit_ != 0 && link_.is_open(); }
+
   Receipt receive(Destination& to);
   Receipt borrow();
   /// Moves the borrowed message to `into`, and releases it.
@@ -104,6 +109,7 @@ class Receiver {
     return {link_.area().data() + frame.offset, frame.bytes};
   }
   void pop() noexcept;
+  void count_consumed(Position end) noexcept;
 
   std::optional<Next> next();
   /// Moves past a message that `next` gave whole.

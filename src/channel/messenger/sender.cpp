@@ -13,9 +13,11 @@ constexpr auto sending = detail::Operation::send;
 /// The receiver copies one piece out while the sender copies the next in.
 constexpr std::size_t longest_piece = 64 << 10;
 constexpr std::size_t longest_pack = 8 << 10;
+/// Below this a copy to the staging ring costs less than a poll.
+constexpr std::size_t least_unregistered = 1 << 10;
 
 Outgoing part_of(const Outgoing& message, std::size_t offset, std::size_t bytes) noexcept {
-  return {message.bytes.subspan(offset, bytes), message.region};
+  return {message.bytes.subspan(offset, bytes), message.region, message.may_poll};
 }
 
 }  // namespace
@@ -24,7 +26,7 @@ Sender::Sender(detail::MessengerLink& link) noexcept
     : link_(link), staging_(link.staging()), terms_(agree(link.greeting(), link.greeting())) {}
 
 void Sender::open(const Greeting& peer, Terms terms) noexcept {
-  link_.aim_at(peer.area());
+  link_.aim_at(peer);
   window_ = Window(peer);
   terms_ = terms;
   piece_bytes_ = std::min(terms.ring_bytes / 4, longest_piece);
@@ -45,6 +47,7 @@ void Sender::review() noexcept {
   short_limit_ =
       is_plain && batches_ == 0 ? capped(std::min(short_bytes, link_.inline_bytes())) : 0;
   quick_pack_limit_ = is_plain && batches_ != 0 ? capped(pack_bytes_ / 8) + 1 : 0;
+  whole_limit_ = is_plain && batches_ == 0 ? capped(terms_.ring_bytes) + 1 : 0;
 }
 
 void Sender::expect_idle() const {
@@ -87,14 +90,14 @@ void Sender::unclaim() noexcept {
   review();
 }
 
-bool Sender::send(Outgoing message) {
+bool Sender::send(const Outgoing& message) {
   const bool resumes = current_ && !is_claimed_ && current_->bytes.data() == message.bytes.data() &&
                        current_->bytes.size() == message.bytes.size();
   if (!resumes) expect_idle();
   return advance(message);
 }
 
-bool Sender::advance(Outgoing message) {
+bool Sender::advance(const Outgoing& message) {
   const std::size_t size = message.bytes.size();
   if (!current_) {
     if (!admit(size)) return false;
@@ -122,81 +125,97 @@ bool Sender::advance(Outgoing message) {
   return true;
 }
 
-bool Sender::send_whole(Outgoing message) {
+Sender::Way Sender::way_of(const Outgoing& message) const noexcept {
   const std::size_t size = message.bytes.size();
-  const bool staged = is_staged(message);
-  if (!has_room_for(size, staged)) return false;
-  if (message.region == nullptr && !staged && size - 1 < short_bytes) {
+  if (message.region != nullptr) return Way::in_place;
+  if (size <= link_.inline_bytes()) return Way::inlined;
+  const bool is_direct =
+      size >= least_unregistered && message.may_poll && link_.reads_in_passing(message.bytes);
+  return is_direct ? Way::unregistered : Way::staged;
+}
+
+[[gnu::flatten]] bool Sender::send_whole(const Outgoing& message) {
+  const std::size_t size = message.bytes.size();
+  const Way way = way_of(message);
+  if (!has_room_for(size, way == Way::staged)) return false;
+  if (way == Way::inlined && size - 1 < short_bytes) {
     window_.take_frame();
-    last_frame_ = link_.send_short(message.bytes);
+    last_frame_ = link_.send_inline(message.bytes);
     return true;
   }
 
   const std::size_t offset = window_.place(size);
-  const Slice<std::byte> stage = staging_.next(size);
+  std::byte* const stage = staging_.next(size).data();
   Tag tag{Kind::message, static_cast<std::uint32_t>(size)};
   std::size_t done = 0;
   do {
     // The last frame that can be had takes all the rest, so that the message never waits midway.
-    const bool may_split = window_.frames_left() > 1 && link_.room() > 1;
     const std::size_t rest = size - done;
-    const std::size_t bytes = may_split && rest >= piece_bytes_ * 3 / 2 ? piece_bytes_ : rest;
-    if (staged) {
-      const Slice<std::byte> run = stage.sub_region_unchecked(done, bytes);
-      copy_message(run.data(), message.bytes.subspan(done, bytes));
-      post_staged(run, offset + done, tag);
-    } else {
-      send_piece(part_of(message, done, bytes), offset + done, tag);
-    }
+    const bool splits =
+        rest >= piece_bytes_ * 3 / 2 && window_.frames_left() > 1 && link_.room() > 1;
+    const std::size_t bytes = splits ? piece_bytes_ : rest;
+    send_piece(part_of(message, done, bytes), way, stage + done, offset + done, tag);
     tag = {Kind::piece};
     done += bytes;
   } while (done < size);
+  if (way == Way::unregistered) take_memory_back();
   return true;
 }
 
-bool Sender::send_large(Outgoing message) {
+bool Sender::send_large(const Outgoing& message) {
   const std::size_t size = message.bytes.size();
+  const auto try_piece = [this](const Outgoing& piece, Way way, Kind kind) {
+    const std::size_t bytes = piece.bytes.size();
+    if (!has_room_for(bytes, way == Way::staged)) return false;
+    send_piece(piece, way, staging_.next(bytes).data(), window_.place(bytes), {kind});
+    return true;
+  };
   if (!current_) {
     std::array<std::byte, length_bytes> length;
     store_length(length.data(), size);
-    if (!has_room_for(length_bytes, is_staged({length}))) return false;
-    send_piece({length}, window_.place(length_bytes), {Kind::large});
+    if (!try_piece({length}, way_of({length}), Kind::large)) return false;
     current_ = message;
     posted_bytes_ = 0;
     review();
   }
+
+  const Way way = way_of(message);
+  const std::size_t posted_before = posted_bytes_;
   while (posted_bytes_ < size) {
-    const Outgoing piece =
-        part_of(message, posted_bytes_, std::min(size - posted_bytes_, piece_bytes_));
-    if (!has_room_for(piece.bytes.size(), is_staged(piece))) return false;
-    send_piece(piece, window_.place(piece.bytes.size()), {Kind::piece});
-    posted_bytes_ += piece.bytes.size();
+    const std::size_t bytes = std::min(size - posted_bytes_, piece_bytes_);
+    if (!try_piece(part_of(message, posted_bytes_, bytes), way, Kind::piece)) break;
+    posted_bytes_ += bytes;
   }
-  return true;
+  if (way == Way::unregistered && posted_bytes_ != posted_before) take_memory_back();
+  return posted_bytes_ == size;
 }
 
-void Sender::send_piece(Outgoing piece, std::size_t offset, Tag tag) {
+void Sender::send_piece(const Outgoing& piece, Way way, std::byte* stage, std::size_t offset,
+                        Tag tag) {
   const std::span<const std::byte> bytes = piece.bytes;
-  if (piece.region != nullptr) {
-    const RawSlice raw{reinterpret_cast<std::uintptr_t>(bytes.data()), bytes.size(), piece.region};
-    post(Slice<const std::byte>(raw), offset, tag, true);
-  } else if (is_staged(piece)) {
-    const Slice<std::byte> run = staging_.next(bytes.size());
-    copy_message(run.data(), bytes);
-    post_staged(run, offset, tag);
+  if (way == Way::staged) {
+    copy_message(stage, bytes);
+    return post_staged({stage, bytes.size()}, offset, tag);
+  }
+  window_.take_frame();
+  if (way == Way::inlined) {
+    last_frame_ = link_.write(bytes, offset, tag);
+  } else if (way == Way::unregistered) {
+    last_frame_ = link_.write_unregistered(bytes, offset, tag);
   } else {
-    post(link_.as_inline(bytes), offset, tag, false);
+    const RawSlice raw{reinterpret_cast<std::uintptr_t>(bytes.data()), bytes.size(), piece.region};
+    last_frame_ = link_.write_in_place(Slice<const std::byte>(raw), offset, tag);
   }
 }
 
-void Sender::post_staged(Slice<const std::byte> run, std::size_t offset, Tag tag) {
-  post(run, offset, tag, staging_.ends_segment(run));
+void Sender::post_staged(std::span<const std::byte> run, std::size_t offset, Tag tag) {
+  window_.take_frame();
+  last_frame_ = link_.write(run, offset, tag, staging_.ends_segment(run));
   staging_.use(run, last_frame_);
 }
 
-void Sender::post(Slice<const std::byte> from, std::size_t offset, Tag tag, bool signal) {
-  window_.take_frame();
-  last_frame_ = link_.write(from, offset, tag, signal);
+void Sender::take_memory_back() {
+  if (!link_.settle(last_frame_)) link_.throw_ended(sending);
 }
 
 bool Sender::cancel() noexcept {
@@ -225,9 +244,9 @@ std::optional<std::span<std::byte>> Sender::reserve(std::size_t bytes) {
   } else {
     send_pack();
     if (!has_room_for(bytes, true)) return std::nullopt;
-    reservation_.emplace(staging_.next(bytes).data(), bytes);
+    reservation_ = staging_.next(bytes);
   }
-  short_limit_ = quick_pack_limit_ = 0;
+  short_limit_ = quick_pack_limit_ = whole_limit_ = 0;
   return reservation_;
 }
 
@@ -243,7 +262,7 @@ void Sender::commit(std::size_t bytes) {
   }
   admit(bytes);
   if (!pack_.empty()) return finish_record(bytes);
-  post_staged(staging_.next(reserved).sub_region_unchecked(0, bytes), window_.place(bytes),
+  post_staged(staging_.next(reserved).first(bytes), window_.place(bytes),
               {Kind::message, static_cast<std::uint32_t>(bytes)});
 }
 
@@ -268,7 +287,7 @@ bool Sender::make_room_in_pack(std::size_t bytes) {
 }
 
 void Sender::send_pack() {
-  const Slice<std::byte> run = std::exchange(pack_, {}).sub_region_unchecked(0, packed_);
+  const std::span<std::byte> run = std::exchange(pack_, {}).first(packed_);
   packed_ = 0;
   if (!run.empty()) post_staged(run, window_.place(run.size()), {Kind::pack});
 }

@@ -15,6 +15,8 @@ struct Outgoing {
   std::span<const std::byte> bytes;
   /// Set if the device is to read them in place.
   const RegionRecord* region = nullptr;
+  /// The sender may poll to learn that the device has read them, which can save a copy.
+  bool may_poll = false;
 };
 
 /// Turns messages into frames. Each call does all that it can without polling, and returns false
@@ -32,7 +34,7 @@ class Sender {
   [[gnu::always_inline]] bool send_quickly(std::span<const std::byte> message) {
     if (message.size() - 1 < short_limit_ && has_frame()) [[likely]] {
       window_.take_frame();
-      last_frame_ = link_.send_short(message);
+      last_frame_ = link_.send_inline(message);
       return true;
     }
     if (message.size() >= quick_pack_limit_ || !pack_has_room(message.size())) return false;
@@ -41,8 +43,13 @@ class Sender {
     return true;
   }
 
+  /// The next most common: a message of up to a ring, for which there is room. It may poll.
+  bool send_promptly(std::span<const std::byte> message) {
+    return message.size() < whole_limit_ && send_whole({message, nullptr, true});
+  }
+
   /// Begins or resumes it, and returns true once its memory is free.
-  bool send(Outgoing message);
+  bool send(const Outgoing& message);
   /// Returns whether the message in progress turned out to be sent.
   bool cancel() noexcept;
   bool is_midway() const noexcept { return current_.has_value(); }
@@ -50,7 +57,7 @@ class Sender {
   /// A `PendingSend` has the sender to itself from `claim` to `unclaim`, and calls `advance`.
   void claim();
   void unclaim() noexcept;
-  bool advance(Outgoing message);
+  bool advance(const Outgoing& message);
   bool is_claimed() const noexcept { return is_claimed_; }
 
   std::optional<std::span<std::byte>> reserve(std::size_t bytes);
@@ -68,9 +75,9 @@ class Sender {
   bool has_frame() const noexcept { return window_.frames_left() != 0 && link_.has_room(); }
   /// Whether a run of the area, and as much of the staging ring if wanted, can be had with a frame.
   bool has_room_for(std::size_t bytes, bool staged);
-  bool is_staged(const Outgoing& message) const noexcept {
-    return message.region == nullptr && message.bytes.size() > link_.inline_bytes();
-  }
+  /// How the bytes of a frame get to the device.
+  enum class Way { inlined, staged, unregistered, in_place };
+  Way way_of(const Outgoing& message) const noexcept;
 
   void expect_idle() const;
   /// Throws if it can never be sent, and returns false before the peer's greeting.
@@ -78,11 +85,13 @@ class Sender {
   /// Decides what `send_quickly` may do.
   void review() noexcept;
 
-  bool send_whole(Outgoing message);
-  bool send_large(Outgoing message);
-  void send_piece(Outgoing piece, std::size_t offset, Tag tag);
-  void post_staged(Slice<const std::byte> run, std::size_t offset, Tag tag);
-  void post(Slice<const std::byte> from, std::size_t offset, Tag tag, bool signal);
+  bool send_whole(const Outgoing& message);
+  bool send_large(const Outgoing& message);
+  /// `stage` is the run of the staging ring to use, if that is the way.
+  void send_piece(const Outgoing& piece, Way way, std::byte* stage, std::size_t offset, Tag tag);
+  void post_staged(std::span<const std::byte> run, std::size_t offset, Tag tag);
+  /// Returns once the device has read what went the unregistered way.
+  void take_memory_back();
 
   bool goes_in_pack(std::size_t bytes) const noexcept {
     return batches_ != 0 && bytes <= pack_bytes_ / 8;
@@ -100,13 +109,15 @@ class Sender {
 
   detail::MessengerLink& link_;
   Window window_;
-  /// The longest short message, and one more than the longest for a pack. Zero shuts that way.
+  /// The longest short message, and one more than the longest for a pack and for `send_promptly`.
+  /// Zero shuts that way.
   std::size_t short_limit_ = 0;
   std::size_t quick_pack_limit_ = 0;
+  std::size_t whole_limit_ = 0;
   detail::Sequence last_frame_ = 0;
 
   /// An open pack holds a frame, a place in the send queue, and its room in the area.
-  Slice<std::byte> pack_;
+  std::span<std::byte> pack_;
   std::size_t packed_ = 0;
   std::size_t pack_bytes_ = 0;
   unsigned batches_ = 0;

@@ -1,12 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstddef>
-#include <optional>
+#include <span>
 
 #include <verbena/channel/work_queue.hpp>
-#include <verbena/verbs/slice.hpp>
 
 namespace verbena::messaging {
 
@@ -15,7 +15,7 @@ namespace verbena::messaging {
 class Staging {
  public:
   /// Its size is a power of two.
-  explicit Staging(Slice<std::byte> memory) noexcept
+  explicit Staging(std::span<std::byte> memory) noexcept
       : memory_(memory),
         segment_shift_(static_cast<unsigned>(std::countr_zero(memory.size() / segments))) {}
 
@@ -30,17 +30,17 @@ class Staging {
     return last;
   }
 
-  Slice<std::byte> next(std::size_t bytes) const noexcept {
-    return memory_.sub_region_unchecked(start_of(bytes), bytes);
+  std::span<std::byte> next(std::size_t bytes) const noexcept {
+    return memory_.subspan(start_of(bytes), bytes);
   }
 
   /// Whether `run` reaches the end of a segment, so that its completion is worth asking for.
-  bool ends_segment(Slice<const std::byte> run) const noexcept {
+  bool ends_segment(std::span<const std::byte> run) const noexcept {
     return offset_of(run) >> segment_shift_ != (offset_of(run) + run.size()) >> segment_shift_;
   }
 
   /// `run` is a front of what `next` gave.
-  void use(Slice<const std::byte> run, detail::Sequence reader) noexcept {
+  void use(std::span<const std::byte> run, detail::Sequence reader) noexcept {
     const std::size_t end = offset_of(run) + run.size();
     for (std::size_t i = offset_of(run) >> segment_shift_; i < segments_before(end); ++i) {
       readers_[i] = reader;
@@ -55,15 +55,15 @@ class Staging {
   std::size_t start_of(std::size_t bytes) const noexcept {
     return cursor_ + bytes <= memory_.size() ? cursor_ : 0;
   }
-  std::size_t offset_of(Slice<const std::byte> run) const noexcept {
-    return run.raw().address - memory_.raw().address;
+  std::size_t offset_of(std::span<const std::byte> run) const noexcept {
+    return static_cast<std::size_t>(run.data() - memory_.data());
   }
   /// How many begin before `offset`.
   std::size_t segments_before(std::size_t offset) const noexcept {
     return (offset + (std::size_t{1} << segment_shift_) - 1) >> segment_shift_;
   }
 
-  Slice<std::byte> memory_;
+  std::span<std::byte> memory_;
   unsigned segment_shift_;
   std::size_t cursor_ = 0;
   std::array<detail::Sequence, segments> readers_{};
