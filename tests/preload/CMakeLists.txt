@@ -1,7 +1,8 @@
 # Linked ahead of the real libraries, the preload takes their calls just as when it is preloaded.
 pkg_check_modules(rdmacm REQUIRED IMPORTED_TARGET librdmacm)
-verbena_add_test(preload connection_manager_test.cpp verbs_exports_test.cpp)
-target_link_libraries(preload_test PRIVATE verbena_preload PkgConfig::rdmacm PkgConfig::ibverbs)
+verbena_add_test(preload connection_manager_test.cpp verbena_program_test.cpp verbs_exports_test.cpp)
+target_link_libraries(preload_test PRIVATE
+  verbena_preload verbena_test_support PkgConfig::rdmacm PkgConfig::ibverbs)
 
 # Debian's Python, which has pyverbs.
 find_program(VERBENA_SYSTEM_PYTHON python3 PATHS /usr/bin NO_DEFAULT_PATH REQUIRED)
