@@ -7,15 +7,13 @@ namespace verbena {
 using detail::Operation;
 
 ChannelBatch::~ChannelBatch() {
+  release_staged();
   if (last_posted_ != 0) core_.cancel(last_posted_, 0);
 }
 
-void ChannelBatch::add(Operation operation, const Slices& local, RemoteBytes remote,
-                       const SendOptions& options) {
-  if (!core_.is_simple(local) ||
-      (operation != Operation::send && local.front().bytes > remote.size())) {
-    core_.check(operation, local, remote);
-  }
+void ChannelBatch::add_any(Operation operation, const Slices& local, RemoteBytes remote,
+                           SendOptions options) {
+  core_.check(operation, local, remote);
   // A write or read that one request cannot carry becomes several. A send has been checked to fit.
   const std::size_t most_sges = std::min<std::size_t>(
       local.size(), operation == Operation::read ? core_.max_read_slices_ : core_.max_slices_);
@@ -23,7 +21,7 @@ void ChannelBatch::add(Operation operation, const Slices& local, RemoteBytes rem
   const RawSlice* next = local.begin();
   RawSlice slice;
   do {
-    ibv_send_wr& request = start_request(operation, most_sges);
+    ibv_send_wr& request = start_request(operation, most_sges, 0);
     std::size_t bytes = 0;
     bool cpu_readable = true;
     while (bytes < std::min(left, core_.max_message_bytes_) &&
@@ -42,7 +40,7 @@ void ChannelBatch::add(Operation operation, const Slices& local, RemoteBytes rem
     core_.describe(request, operation, remote, own,
                    cpu_readable && bytes != 0 && bytes <= core_.max_inline_bytes_);
     if (own.signal) request.send_flags |= IBV_SEND_SIGNALED;
-    staged_[request_count_ - 1].bytes = bytes;
+    staged_[request_count_ - 1].bytes = static_cast<std::uint32_t>(bytes);
     remote = remote.sub_region_unchecked(bytes, left);
   } while (left != 0);
 }
@@ -53,45 +51,39 @@ void ChannelBatch::add_atomic(ibv_wr_opcode opcode, Slice<std::uint64_t> old,
   const Slice<std::uint64_t> word = old.slice(0, 1);
   core_.check(Operation::atomic, word, {});
   core_.check_atomic(target);
-  ibv_send_wr& request = start_request(Operation::atomic, 1);
+  ibv_send_wr& request = start_request(Operation::atomic, 1, word.size_bytes());
   add_memory(request, word.raw());
   detail::ChannelCore::describe_atomic(request, opcode, target, compare_add, swap, options);
   if (options.signal) request.send_flags |= IBV_SEND_SIGNALED;
 }
 
-ibv_send_wr& ChannelBatch::start_request(Operation operation, std::size_t sges) {
-  if (request_count_ == std::min<std::size_t>(max_requests, core_.sends.depth) ||
-      sge_count_ + sges > max_sges) {
-    post(true);
+void ChannelBatch::add_memory(ibv_send_wr& request, const RawSlice& slice) {
+  if (slice.region->pooled) {
+    core_.staged_leases_.hold(slice, 0);
+    if (pooled_count_ == 0) ++core_.staging_batches_;
+    pooled_[pooled_count_++] = slice.region;
   }
-  staged_[request_count_] = {operation, 0};
-  ibv_send_wr& request = requests_[request_count_++];
-  request.next = &request + 1;
-  request.sg_list = sges_.data() + sge_count_;
-  request.num_sge = 0;
-  return request;
-}
-
-void ChannelBatch::add_memory(ibv_send_wr& request, const RawSlice& slice) noexcept {
-  has_pooled_ |= slice.region->pooled;
-  regions_[sge_count_] = slice.region;
   sges_[sge_count_++] = slice.sge();
   ++request.num_sge;
 }
 
+void ChannelBatch::release_staged() noexcept {
+  if (std::exchange(pooled_count_, 0) != 0 && --core_.staging_batches_ == 0) {
+    core_.staged_leases_.release_all();
+  }
+}
+
 void ChannelBatch::post(bool signal_last) {
   const std::size_t count = std::exchange(request_count_, 0);
-  const std::size_t sge_count = std::exchange(sge_count_, 0);
+  sge_count_ = 0;
   if (count == 0) return;
   if (core_.sends.room() < count) {
     core_.make_room(staged_[0].operation, static_cast<std::uint32_t>(count), deadline_);
   }
-  if (std::exchange(has_pooled_, false)) {
-    for (std::size_t i = 0; i < sge_count; ++i) {
-      core_.hold(Operation::transfer, {sges_[i].addr, sges_[i].length, regions_[i]},
-                 core_.sends.posted + count);
-    }
+  for (std::size_t i = 0; i < pooled_count_; ++i) {
+    core_.hold(Operation::transfer, {.region = pooled_[i]}, core_.sends.posted + count);
   }
+  release_staged();
 
   requests_[count - 1].next = nullptr;
   if (signal_last) requests_[count - 1].send_flags |= IBV_SEND_SIGNALED;

@@ -112,6 +112,7 @@ void ChannelCore::assume_connected(const ChannelEndpoint& remote, std::shared_pt
 void ChannelCore::open(const ChannelEndpoint& remote) {
   if (peer.empty()) peer = to_string(remote.queue_pair);
   native_ = qp_.native();
+  cq_ = qp_.send_cq().native();
   peer_farewell_ = remote.farewell;
   max_message_bytes_ = qp_.path().max_message_bytes;
   max_inline_bytes_ = qp_.capacity().max_inline_data;

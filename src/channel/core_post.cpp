@@ -72,10 +72,25 @@ void ChannelCore::hold(Operation operation, const RawSlice& slice, Sequence sequ
   needs_attention_ = true;
 }
 
-Sequence ChannelCore::post_any(Operation operation, Slices local, RemoteBytes remote,
+Sequence ChannelCore::post_any(Operation operation, const Slices& local, RemoteBytes remote,
                                SendOptions options, Deadline deadline) {
+  // An empty message and a pooled buffer are common enough to be spared the batch.
+  if (const RawSlice& slice = local.front();
+      local.size() <= 1 && slice.bytes <= max_message_bytes_) {
+    check(operation, local, remote);
+    if (sends.room() == 0) make_room(operation, 1, deadline);
+    hold(operation, slice, sends.posted + 1);
+    ibv_sge sge = slice.sge();
+    ibv_send_wr request;
+    request.next = nullptr;
+    request.sg_list = &sge;
+    request.num_sge = slice.bytes != 0 ? 1 : 0;
+    describe(request, operation, remote, options,
+             slice.region->cpu_readable && slice.bytes - 1 < max_inline_bytes_);
+    return post_alone(request, operation, slice.bytes, options);
+  }
   ChannelBatch batch(*this, deadline);
-  batch.add(operation, local, remote, options);
+  batch.add_any(operation, local, remote, options);
   return batch.finish(false);
 }
 
@@ -93,23 +108,10 @@ Sequence ChannelCore::post_many(std::span<const ReadItem> items, Deadline deadli
   });
 }
 
-ChannelCore::AtomicSlot& ChannelCore::post_atomic(ibv_wr_opcode opcode,
-                                                  RemoteSpan<std::uint64_t> target,
-                                                  std::uint64_t compare_add, std::uint64_t swap,
-                                                  ReadOptions options, Deadline deadline) {
+void ChannelCore::prepare_atomic(RemoteSpan<std::uint64_t> target, Deadline deadline) {
   check_atomic(target);
-  if (sends.room() == 0) make_room(Operation::atomic, 1, deadline);
+  make_room(Operation::atomic, 1, deadline);
   if (atomics_.empty()) atomics_ = qp_.pd().allocate<AtomicSlot>(std::bit_ceil(sends.depth));
-
-  AtomicSlot& result = atomics_.data()[atomic_turn_++ & (atomics_.size() - 1)];
-  count(counters_, Operation::atomic, sizeof result.value);
-  result.vacate();
-  sge_ = {reinterpret_cast<std::uintptr_t>(&result.value), sizeof result.value,
-          atomics_.raw().region->lkey};
-  describe_atomic(request_, opcode, target, compare_add, swap, options);
-  number(request_, Operation::atomic, options.signal);
-  ring(request_);
-  return result;
 }
 
 Sequence ChannelCore::number_receive(ibv_recv_wr& request, const Slices& into, ibv_sge* sges) {
@@ -128,7 +130,7 @@ Sequence ChannelCore::number_receive(ibv_recv_wr& request, const Slices& into, i
   return receives.posted = sequence;
 }
 
-Sequence ChannelCore::post_any_receive(MutableSlices into, Deadline deadline) {
+Sequence ChannelCore::post_any_receive(const Slices& into, Deadline deadline) {
   check(Operation::receive, into, {});
   make_room(Operation::receive, 1, deadline);
   std::array<ibv_sge, most_slices> sges;

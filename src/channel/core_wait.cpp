@@ -30,9 +30,8 @@ bool ChannelCore::watch(Operation operation, Sequence sequence, Deadline deadlin
   const WorkQueue& queue = queue_of(operation);
   if (is_open()) {
     ask_for_completion(operation, sequence);
-    reactor_->wait_until(
-        [&] { return sequence <= queue.completed || !is_open() || notice_farewell(); },
-        std::min(deadline, scope_deadline));
+    reactor_->wait_until([&] { return sequence <= queue.completed || notice_farewell(); },
+                         std::min(deadline, scope_deadline));
   }
   return outcome(operation, sequence);
 }
@@ -52,8 +51,7 @@ bool ChannelCore::outcome(Operation operation, Sequence sequence) {
   return false;
 }
 
-void ChannelCore::ask_for_completion(Operation operation, Sequence sequence) {
-  if (operation == Operation::receive || !has_unsignalled(sequence)) return;
+void ChannelCore::mark_tail(Operation operation) {
   if (const int error = post_probe()) end(ChannelState::failed, refusal(operation, error));
 }
 
@@ -110,7 +108,7 @@ void ChannelCore::attend(RequestId completed) noexcept {
 }
 
 void ChannelCore::check_on_peer() {
-  if (native_ == nullptr || !is_open() || !is_peer_ready() || notice_farewell()) return;
+  if (native_ == nullptr || !is_peer_ready() || notice_farewell()) return;
   const auto activity = [this] { return last_request() + receives.completed; };
   const bool is_idle = std::exchange(activity_, activity()) == activity();
   // A signalled request that is in flight does the work of a probe.
@@ -123,12 +121,9 @@ std::optional<Sequence> ChannelCore::farewell() const noexcept {
   return Farewell::decode(farewells_.data());
 }
 
-bool ChannelCore::notice_farewell() {
-  if (!is_open()) return true;
+bool ChannelCore::accept_farewell() {
   const std::optional<Sequence> messages = farewell();
-  if (!messages || receives.completed < *messages) [[likely]] {
-    return false;
-  }
+  if (!messages || receives.completed < *messages) return false;
   while (is_open() && reactor_->take()) {
   }
   end(ChannelState::peer_closed, peer_closed_error());

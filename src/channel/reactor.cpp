@@ -59,6 +59,12 @@ bool Reactor::take() {
   return batches_ != before;
 }
 
+void Reactor::dispatch(const ibv_wc& completion) {
+  ++batches_;
+  channels_[detail::RequestId{completion.wr_id}.seat()]->complete(completion);
+  end_failed_channels();
+}
+
 bool Reactor::poll() { return take() || probe_if_due(coarse_now()); }
 
 bool Reactor::rest(Wait& wait) {

@@ -216,6 +216,18 @@ TEST_P(Scopes, APooledBufferIsNotReusedWhileARequestUsesIt) {
   EXPECT_TRUE(again[0].data() == first || again[1].data() == first);
 }
 
+TEST_P(Scopes, APooledBufferMayDieInsideABatch) {
+  BufferPool pool(pd);
+  near.batch([&](ChannelBatch& batch) {
+    for (std::size_t i = 0; i < table.size(); ++i) {
+      auto word = pool.allocate<Word>(1);
+      word[0] = i;
+      batch.write(word, table.remote()[i]);
+    }
+  });
+  for (std::size_t i = 0; i < table.size(); ++i) EXPECT_EQ(table[i], i);
+}
+
 TEST_P(Scopes, AnEventLoopWakesForACompletionBeforeOrAfterArming) {
   reconnect({.probe_interval = 1h});
   Reactor& reactor = near.reactor();

@@ -42,43 +42,47 @@ class Channel {
   // Blocking.
 
   /// Returns once the message has met a receive of the peer's, however late that is posted.
-  void send(Slices from, SendOptions options, Deadline deadline = {}) {
+  [[gnu::always_inline]] void send(Slices from, SendOptions options, Deadline deadline = {}) {
     run<Operation::send>(from, {}, options, deadline);
   }
-  void send(Slices from, Deadline deadline = {}) { send(from, SendOptions{}, deadline); }
+  [[gnu::always_inline]] void send(Slices from, Deadline deadline = {}) {
+    run<Operation::send>(from, {}, {}, deadline);
+  }
 
   /// Returns once the peer's next send has landed in `into`, which must be long enough.
-  Received receive(MutableSlices into = {}, Deadline deadline = {}) {
+  [[gnu::always_inline]] Received receive(MutableSlices into = {}, Deadline deadline = {}) {
     const detail::Sequence sequence = core_->post_receive(into, deadline);
     core_->await(Operation::receive, sequence, deadline);
     return static_cast<Received>(core_->arrival(sequence).value);
   }
 
   /// Copies `from`, of any length, to the front of `to`.
-  void write(Slices from, RemoteBytes to, SendOptions options, Deadline deadline = {}) {
+  [[gnu::always_inline]] void write(Slices from, RemoteBytes to, SendOptions options,
+                                    Deadline deadline = {}) {
     run<Operation::write>(from, to, options, deadline);
   }
-  void write(Slices from, RemoteBytes to, Deadline deadline = {}) {
-    write(from, to, SendOptions{}, deadline);
+  [[gnu::always_inline]] void write(Slices from, RemoteBytes to, Deadline deadline = {}) {
+    run<Operation::write>(from, to, {}, deadline);
   }
 
   /// Fills `into`, of any length, from the front of `from`.
-  void read(MutableSlices into, RemoteBytes from, ReadOptions options, Deadline deadline = {}) {
+  [[gnu::always_inline]] void read(MutableSlices into, RemoteBytes from, ReadOptions options,
+                                   Deadline deadline = {}) {
     run<Operation::read>(into, from, {.fence = options.fence}, deadline);
   }
-  void read(MutableSlices into, RemoteBytes from, Deadline deadline = {}) {
-    read(into, from, ReadOptions{}, deadline);
+  [[gnu::always_inline]] void read(MutableSlices into, RemoteBytes from, Deadline deadline = {}) {
+    run<Operation::read>(into, from, {}, deadline);
   }
 
   /// These act on the first word of `target`, and return its old value. After a failure or a missed
   /// deadline, it is unknown whether they took effect.
   std::uint64_t fetch_add(RemoteSpan<std::uint64_t> target, std::uint64_t addend,
                           Deadline deadline = {}) {
-    return post_fetch_add(target, addend, {.signal = true}, deadline).wait(deadline);
+    return run_atomic(IBV_WR_ATOMIC_FETCH_AND_ADD, target, addend, 0, deadline);
   }
   std::uint64_t compare_swap(RemoteSpan<std::uint64_t> target, std::uint64_t expected,
                              std::uint64_t desired, Deadline deadline = {}) {
-    return post_compare_swap(target, expected, desired, {.signal = true}, deadline).wait(deadline);
+    return run_atomic(IBV_WR_ATOMIC_CMP_AND_SWP, target, expected, desired, deadline);
   }
 
   /// Runs `fill(ChannelBatch&)`, and waits for all that it added.
@@ -116,19 +120,23 @@ class Channel {
   // Unpolled. Dropping the handle cancels. These block, until the deadline, only if the queue is
   // full.
 
-  [[nodiscard]] Pending<> post_send(Slices from, SendOptions options = {}, Deadline deadline = {}) {
+  [[nodiscard, gnu::always_inline]] Pending<> post_send(Slices from, SendOptions options = {},
+                                                        Deadline deadline = {}) {
     return post<Operation::send>(from, {}, options, deadline);
   }
-  [[nodiscard]] Pending<Received> post_receive(MutableSlices into = {}, Deadline deadline = {}) {
+  [[nodiscard, gnu::always_inline]] Pending<Received> post_receive(MutableSlices into = {},
+                                                                   Deadline deadline = {}) {
     const detail::Sequence sequence = core_->post_receive(into, deadline);
     return {*core_, Operation::receive, sequence, true, core_->arrival(sequence)};
   }
-  [[nodiscard]] Pending<> post_write(Slices from, RemoteBytes to, SendOptions options = {},
-                                     Deadline deadline = {}) {
+  [[nodiscard, gnu::always_inline]] Pending<> post_write(Slices from, RemoteBytes to,
+                                                         SendOptions options = {},
+                                                         Deadline deadline = {}) {
     return post<Operation::write>(from, to, options, deadline);
   }
-  [[nodiscard]] Pending<> post_read(MutableSlices into, RemoteBytes from, ReadOptions options = {},
-                                    Deadline deadline = {}) {
+  [[nodiscard, gnu::always_inline]] Pending<> post_read(MutableSlices into, RemoteBytes from,
+                                                        ReadOptions options = {},
+                                                        Deadline deadline = {}) {
     return post<Operation::read>(into, from, {.fence = options.fence, .signal = options.signal},
                                  deadline);
   }
@@ -227,17 +235,21 @@ class Channel {
   explicit Channel(detail::CoreRef core) noexcept;
 
   template <Operation Op>
-  [[gnu::always_inline]] void run(Slices local, RemoteBytes remote, SendOptions options,
-                                  Deadline deadline) {
-    options.signal = true;
-    core_->await(Op, core_->post<Op>(local, remote, options, deadline), deadline);
+  [[gnu::always_inline]] void run(const Slices& local, const RemoteBytes& remote,
+                                  const SendOptions& options, Deadline deadline) {
+    detail::ChannelCore& core = *core_;
+    SendOptions signalled = detail::rebuilt(options);
+    signalled.signal = true;
+    core.await_newest(Op, core.post<Op>(local, remote, signalled, deadline), deadline);
   }
 
   template <Operation Op>
-  [[gnu::always_inline]] Pending<> post(Slices local, RemoteBytes remote, SendOptions options,
-                                        Deadline deadline) {
-    options.signal |= core_->has_poller;  // Its end must raise an event.
-    return {*core_, Op, core_->post<Op>(local, remote, options, deadline), true};
+  [[gnu::always_inline]] Pending<> post(const Slices& local, const RemoteBytes& remote,
+                                        const SendOptions& options, Deadline deadline) {
+    detail::ChannelCore& core = *core_;
+    SendOptions own = detail::rebuilt(options);
+    own.signal |= core.has_poller;  // Its end must raise an event.
+    return {core, Op, core.post<Op>(local, remote, own, deadline), true};
   }
 
   Pending<std::uint64_t> post_atomic(ibv_wr_opcode opcode, RemoteSpan<std::uint64_t> target,
@@ -246,6 +258,17 @@ class Channel {
     options.signal |= core_->has_poller;
     auto& result = core_->post_atomic(opcode, target, compare_add, swap, options, deadline);
     return {*core_, Operation::atomic, core_->sends.posted, true, result};
+  }
+
+  [[gnu::always_inline]] std::uint64_t run_atomic(ibv_wr_opcode opcode,
+                                                  const RemoteSpan<std::uint64_t>& target,
+                                                  std::uint64_t compare_add, std::uint64_t swap,
+                                                  Deadline deadline) {
+    detail::ChannelCore& core = *core_;
+    const auto& result =
+        core.post_atomic(opcode, target, compare_add, swap, {.signal = true}, deadline);
+    core.await_newest(Operation::atomic, core.sends.posted, deadline);
+    return result.value;
   }
 
   template <class Body, class Finish>

@@ -45,15 +45,17 @@ class ChannelCore {
 
   /// A send, write or read.
   template <Operation Op>
-  [[gnu::always_inline]] inline Sequence post(Slices local, RemoteBytes remote, SendOptions options,
-                                              Deadline deadline);
-  [[gnu::always_inline]] inline Sequence post_receive(MutableSlices into, Deadline deadline);
+  [[gnu::always_inline]] inline Sequence post(const Slices& local, const RemoteBytes& remote,
+                                              const SendOptions& options, Deadline deadline);
+  [[gnu::always_inline]] inline Sequence post_receive(const MutableSlices& into, Deadline deadline);
   /// Keeps `last` at the last that was posted, even if it throws.
   void post_receives(std::span<const Slice<std::byte>> buffers, Sequence& last);
   /// Its sequence is `sends.posted`.
-  AtomicSlot& post_atomic(ibv_wr_opcode opcode, RemoteSpan<std::uint64_t> target,
-                          std::uint64_t compare_add, std::uint64_t swap, ReadOptions options,
-                          Deadline deadline);
+  [[gnu::always_inline]] inline AtomicSlot& post_atomic(ibv_wr_opcode opcode,
+                                                        const RemoteSpan<std::uint64_t>& target,
+                                                        std::uint64_t compare_add,
+                                                        std::uint64_t swap, ReadOptions options,
+                                                        Deadline deadline);
   Sequence post_many(std::span<const WriteItem> items, Deadline deadline);
   Sequence post_many(std::span<const ReadItem> items, Deadline deadline);
 
@@ -85,6 +87,9 @@ class ChannelCore {
     if (sequence > queue.completed) finish(operation, sequence, deadline);
     queue.awaited = std::max(queue.awaited, sequence);
   }
+  /// The same for the request that has just been posted, with a signal.
+  [[gnu::always_inline]] inline void await_newest(Operation operation, Sequence sequence,
+                                                  Deadline deadline);
   void finish(Operation operation, Sequence sequence, Deadline deadline);
   /// These return whether it has succeeded, throw if it has failed, and cancel nothing.
   bool test(Operation operation, Sequence sequence);
@@ -136,14 +141,14 @@ class ChannelCore {
   friend class verbena::Reactor;
 
   /// One slice of ordinary memory of this domain, neither empty nor longer than a message.
-  bool is_simple(const Slices& local) const noexcept {
+  [[gnu::always_inline]] bool is_simple(const Slices& local) const noexcept {
     const RawSlice& slice = local.front();
     return local.size() == 1 && slice.region->domain == domain_ && slice.region->cpu_readable &&
            !slice.region->pooled && slice.bytes - 1 < max_message_bytes_;
   }
   /// Fills in all but the id, the memory and the signal.
   [[gnu::always_inline]] inline void describe(ibv_send_wr& request, Operation operation,
-                                              RemoteBytes remote, const SendOptions& options,
+                                              const RemoteBytes& remote, const SendOptions& options,
                                               bool may_inline) const noexcept;
   static inline void describe_atomic(ibv_send_wr& request, ibv_wr_opcode opcode, RemoteBytes target,
                                      std::uint64_t compare_add, std::uint64_t swap,
@@ -151,25 +156,32 @@ class ChannelCore {
   /// Gives `request` its place in the queue, and a signal if it wants one or one is due.
   [[gnu::always_inline]] inline Sequence number(ibv_send_wr& request, Operation operation,
                                                 bool signal) noexcept;
+  /// Numbers, counts and posts a request that has been described.
+  [[gnu::always_inline]] inline Sequence post_alone(ibv_send_wr& request, Operation operation,
+                                                    std::size_t bytes, const SendOptions& options);
   [[gnu::always_inline]] inline void ring(ibv_send_wr& chain);
   [[gnu::always_inline]] inline void ring(ibv_recv_wr& chain);
   [[gnu::always_inline]] static inline void count(ChannelCounters& counters, Operation operation,
                                                   std::size_t bytes) noexcept;
 
-  Sequence post_any(Operation operation, Slices local, RemoteBytes remote, SendOptions options,
-                    Deadline deadline);
-  Sequence post_any_receive(MutableSlices into, Deadline deadline);
+  [[gnu::cold]] Sequence post_any(Operation operation, const Slices& local, RemoteBytes remote,
+                                  SendOptions options, Deadline deadline);
+  [[gnu::cold]] Sequence post_any_receive(const Slices& into, Deadline deadline);
   Sequence number_receive(ibv_recv_wr& request, const Slices& into, ibv_sge* sges);
+  [[gnu::cold]] void prepare_atomic(RemoteSpan<std::uint64_t> target, Deadline deadline);
   void check_atomic(RemoteSpan<std::uint64_t> target) const;
   void make_room(Operation operation, std::uint32_t count, Deadline deadline);
   void hold(Operation operation, const RawSlice& slice, Sequence sequence);
-  [[noreturn]] void refuse_post(std::uint64_t rejected_id, int error);
+  [[noreturn, gnu::cold]] void refuse_post(std::uint64_t rejected_id, int error);
   Error refusal(Operation operation, int error) const;
   Sequence number_probe(ibv_send_wr& request) noexcept;
   /// Returns an `errno` value, or zero.
   int post_probe() noexcept;
-  void ask_for_completion(Operation operation, Sequence sequence);
-  void time_out(Operation operation, Sequence sequence);
+  void ask_for_completion(Operation operation, Sequence sequence) {
+    if (operation != Operation::receive && has_unsignalled(sequence)) mark_tail(operation);
+  }
+  void mark_tail(Operation operation);
+  [[gnu::cold]] void time_out(Operation operation, Sequence sequence);
   bool outcome(Operation operation, Sequence sequence);
   bool has_unsignalled(Sequence sequence) const noexcept {
     return sequence + signal_interval_ > signal_due_;
@@ -178,6 +190,7 @@ class ChannelCore {
   /// Called by the reactor.
   inline void complete(const ibv_wc& completion) noexcept;
   void complete_unusual(const ibv_wc& completion) noexcept;
+  inline void record_sent(Sequence sequence) noexcept;
   inline void record_arrival(const ibv_wc& completion) noexcept;
   void attend(RequestId completed) noexcept;
   void check_on_peer();
@@ -194,7 +207,11 @@ class ChannelCore {
   /// How many messages the peer sent in all, once it has closed.
   std::optional<Sequence> farewell() const noexcept;
   /// Returns whether the channel has ended.
-  bool notice_farewell();
+  bool notice_farewell() { return !is_open() || (has_farewell_begun() && accept_farewell()); }
+  bool has_farewell_begun() const noexcept {
+    return __atomic_load_n(farewells_.data(), __ATOMIC_RELAXED) != 0;
+  }
+  bool accept_farewell();
   Error peer_closed_error() const;
   /// In a forked child, which must leave the parent's connection alone.
   bool is_inherited() const noexcept;
@@ -208,6 +225,7 @@ class ChannelCore {
 
   // What a post or a completion touches.
   ibv_qp* native_ = nullptr;
+  ibv_cq* cq_ = nullptr;
   const ibv_pd* domain_ = nullptr;
   std::uint64_t id_base_ = 0;
   std::size_t max_message_bytes_ = 0;
@@ -246,6 +264,9 @@ class ChannelCore {
   std::optional<Error> error_;
   PoolLeases send_leases_;
   PoolLeases receive_leases_;
+  /// For what batches have collected and not posted yet, and how many batches that is.
+  PoolLeases staged_leases_;
+  std::uint32_t staging_batches_ = 0;
   Buffer<AtomicSlot> atomics_;
   std::uint64_t atomic_turn_ = 0;
   Buffer<std::uint64_t> farewells_;
@@ -280,7 +301,7 @@ class CoreRef {
   ChannelCore* operator->() const noexcept { return core_; }
 
  private:
-  static void destroy(ChannelCore* core) noexcept;
+  [[gnu::cold]] static void destroy(ChannelCore* core) noexcept;
 
   ChannelCore* core_ = nullptr;
 };

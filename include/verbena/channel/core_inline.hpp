@@ -8,8 +8,27 @@
 /// system call. Whatever is unusual leaves by one branch.
 namespace verbena::detail {
 
-inline void ChannelCore::describe(ibv_send_wr& request, Operation operation, RemoteBytes remote,
-                                  const SendOptions& options, bool may_inline) const noexcept {
+// Arguments for a cold call, copied field by field. Handing over the objects themselves would make
+// the compiler build them in memory on the hot path too.
+
+[[gnu::always_inline]] inline Slices rebuilt(const Slices& slices) noexcept {
+  if (slices.size() > 1) return slices;
+  const RawSlice& only = slices.front();
+  return Slice<const std::byte>(RawSlice{only.address, only.bytes, only.region});
+}
+[[gnu::always_inline]] inline RemoteBytes rebuilt(const RemoteBytes& span) noexcept {
+  return {span.address(), span.size(), span.rkey()};
+}
+[[gnu::always_inline]] inline SendOptions rebuilt(const SendOptions& options) noexcept {
+  SendOptions copy{
+      .fence = options.fence, .solicited = options.solicited, .signal = options.signal};
+  if (options.immediate) copy.immediate = *options.immediate;
+  return copy;
+}
+
+inline void ChannelCore::describe(ibv_send_wr& request, Operation operation,
+                                  const RemoteBytes& remote, const SendOptions& options,
+                                  bool may_inline) const noexcept {
   if (operation == Operation::read) {
     request.opcode = IBV_WR_RDMA_READ;
   } else if (options.immediate) {
@@ -82,29 +101,34 @@ inline void ChannelCore::count(ChannelCounters& counters, Operation operation,
   }
 }
 
+inline Sequence ChannelCore::post_alone(ibv_send_wr& request, Operation operation,
+                                        std::size_t bytes, const SendOptions& options) {
+  const Sequence sequence = number(request, operation, options.signal);
+  count(counters_, operation, bytes);
+  if (operation == Operation::write && options.immediate) ++notifying_writes_;
+  ring(request);
+  return sequence;
+}
+
 template <Operation Op>
-inline Sequence ChannelCore::post(Slices local, RemoteBytes remote, SendOptions options,
-                                  Deadline deadline) {
-  const RawSlice slice = local.front();
+inline Sequence ChannelCore::post(const Slices& local, const RemoteBytes& remote,
+                                  const SendOptions& options, Deadline deadline) {
+  const RawSlice& slice = local.front();
   if (!is_simple(local) || (Op != Operation::send && slice.bytes > remote.size())) [[unlikely]] {
-    return post_any(Op, local, remote, options, deadline);
+    return post_any(Op, rebuilt(local), rebuilt(remote), rebuilt(options), deadline);
   }
   if (sends.posted >= sends.limit) [[unlikely]] {
     make_room(Op, 1, deadline);
   }
   sge_ = {slice.address, static_cast<std::uint32_t>(slice.bytes), slice.region->lkey};
   describe(request_, Op, remote, options, slice.bytes <= max_inline_bytes_);
-  const Sequence sequence = number(request_, Op, options.signal);
-  count(counters_, Op, slice.bytes);
-  if (Op == Operation::write && options.immediate) ++notifying_writes_;
-  ring(request_);
-  return sequence;
+  return post_alone(request_, Op, slice.bytes, options);
 }
 
-inline Sequence ChannelCore::post_receive(MutableSlices into, Deadline deadline) {
-  const RawSlice slice = into.front();
+inline Sequence ChannelCore::post_receive(const MutableSlices& into, Deadline deadline) {
+  const RawSlice& slice = into.front();
   if (!is_simple(into)) [[unlikely]] {
-    return post_any_receive(into, deadline);
+    return post_any_receive(rebuilt(into), deadline);
   }
   if (receives.posted >= receives.limit) [[unlikely]] {
     make_room(Operation::receive, 1, deadline);
@@ -117,15 +141,54 @@ inline Sequence ChannelCore::post_receive(MutableSlices into, Deadline deadline)
   return sequence;
 }
 
+inline ChannelCore::AtomicSlot& ChannelCore::post_atomic(ibv_wr_opcode opcode,
+                                                         const RemoteSpan<std::uint64_t>& target,
+                                                         std::uint64_t compare_add,
+                                                         std::uint64_t swap, ReadOptions options,
+                                                         Deadline deadline) {
+  if (target.empty() || target.address() % sizeof(std::uint64_t) != 0 || atomics_.empty() ||
+      sends.posted >= sends.limit) [[unlikely]] {
+    prepare_atomic({target.address(), target.size(), target.rkey()}, deadline);
+  }
+  AtomicSlot& result = atomics_.data()[atomic_turn_++ & (atomics_.size() - 1)];
+  result.vacate();
+  sge_ = {reinterpret_cast<std::uintptr_t>(&result.value), sizeof result.value,
+          atomics_.raw().region->lkey};
+  describe_atomic(request_, opcode, target, compare_add, swap, options);
+  number(request_, Operation::atomic, options.signal);
+  count(counters_, Operation::atomic, sizeof result.value);
+  ring(request_);
+  return result;
+}
+
+inline void ChannelCore::await_newest(Operation operation, Sequence sequence, Deadline deadline) {
+  // The request may be complete already, and then one poll saves setting up a wait.
+  ibv_wc completion;
+  const int found = ibv_poll_cq(cq_, 1, &completion);
+  if (found > 0 && completion.wr_id == RequestId::make(id_base_, sequence, operation) &&
+      completion.status == IBV_WC_SUCCESS && !needs_attention_) [[likely]] {
+    record_sent(sequence);
+    ++reactor_->batches_;
+  } else {
+    if (found > 0) reactor_->dispatch(completion);
+    finish(operation, sequence, deadline);
+  }
+  sends.awaited = sequence;
+}
+
+inline void ChannelCore::record_sent(Sequence sequence) noexcept {
+  sends.completed = sequence;
+  sends.limit = sequence + sends.depth;
+  ++counters_.completions;
+}
+
 inline void ChannelCore::complete(const ibv_wc& completion) noexcept {
   const RequestId id{completion.wr_id};
   if (completion.status == IBV_WC_SUCCESS && id.operation() == Operation::receive &&
       completion.byte_len != 0) [[likely]] {
     record_arrival(completion);
   } else if (completion.status == IBV_WC_SUCCESS && id.operation() != Operation::receive) {
-    sends.completed = id.sequence(sends.completed);
-    sends.limit = sends.completed + sends.depth;
-    ++counters_.completions;
+    record_sent(id.sequence(sends.completed));
   } else {
     complete_unusual(completion);
   }

@@ -109,14 +109,14 @@ enum class ChannelState {
 /// Totals since the channel was made. Receives count when they complete, the rest when posted.
 struct ChannelCounters {
   std::uint64_t sends = 0;
-  std::uint64_t bytes_sent = 0;
   std::uint64_t receives = 0;
-  std::uint64_t bytes_received = 0;
   std::uint64_t writes = 0;
-  std::uint64_t bytes_written = 0;
   std::uint64_t reads = 0;
-  std::uint64_t bytes_read = 0;
   std::uint64_t atomics = 0;
+  std::uint64_t bytes_sent = 0;
+  std::uint64_t bytes_received = 0;
+  std::uint64_t bytes_written = 0;
+  std::uint64_t bytes_read = 0;
 
   // What the device saw on the send queue.
   std::uint64_t work_requests = 0;

@@ -86,6 +86,8 @@ class Reactor {
   };
 
   bool take();
+  /// For a completion that a channel has polled itself.
+  void dispatch(const ibv_wc& completion);
   /// Decides how the wait goes on, and returns false at its deadline.
   bool rest(Wait& wait);
   void sleep(const Wait& wait);
