@@ -18,9 +18,13 @@ thread_local std::size_t allocations = 0;
 volatile char dispatch = SYSCALL_DISPATCH_FILTER_ALLOW;
 volatile std::sig_atomic_t first_system_call = -1;
 
-void on_system_call(int, siginfo_t* info, void*) {
+/// Notes the call, and steps back so that it is made after all.
+void on_system_call(int, siginfo_t* info, [[maybe_unused]] void* context) {
   dispatch = SYSCALL_DISPATCH_FILTER_ALLOW;
   first_system_call = info->si_syscall;
+#ifdef __x86_64__
+  static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_RIP] -= 2;
+#endif
 }
 
 }  // namespace

@@ -82,8 +82,12 @@ class ChannelCore {
     return operation == Operation::receive ? receives : sends;
   }
   /// Throws unless it succeeds. A missed deadline ends the channel.
-  void await(Operation operation, Sequence sequence, Deadline deadline) {
+  [[gnu::always_inline]] void await(Operation operation, Sequence sequence, Deadline deadline) {
     WorkQueue& queue = queue_of(operation);
+    if (operation == Operation::receive && sequence > queue.completed && sequence == queue.posted &&
+        is_open()) {
+      poll_for_receive();
+    }
     if (sequence > queue.completed) finish(operation, sequence, deadline);
     queue.awaited = std::max(queue.awaited, sequence);
   }
@@ -190,8 +194,9 @@ class ChannelCore {
   /// Called by the reactor.
   inline void complete(const ibv_wc& completion) noexcept;
   void complete_unusual(const ibv_wc& completion) noexcept;
-  inline void record_sent(Sequence sequence) noexcept;
-  inline void record_arrival(const ibv_wc& completion) noexcept;
+  [[gnu::always_inline]] inline void poll_for_receive();
+  [[gnu::always_inline]] inline void record_sent(Sequence sequence) noexcept;
+  [[gnu::always_inline]] inline void record_arrival(const ibv_wc& completion) noexcept;
   void attend(RequestId completed) noexcept;
   void check_on_peer();
   bool is_peer_ready() const noexcept {

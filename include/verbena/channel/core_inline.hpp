@@ -176,6 +176,19 @@ inline void ChannelCore::await_newest(Operation operation, Sequence sequence, De
   sends.awaited = sequence;
 }
 
+inline void ChannelCore::poll_for_receive() {
+  ibv_wc completion;
+  if (ibv_poll_cq(cq_, 1, &completion) <= 0) return;
+  if (completion.wr_id == RequestId::make(id_base_, receives.completed + 1, Operation::receive) &&
+      completion.status == IBV_WC_SUCCESS && completion.byte_len != 0 && !needs_attention_)
+      [[likely]] {
+    record_arrival(completion);
+    ++reactor_->batches_;
+  } else {
+    reactor_->dispatch(completion);
+  }
+}
+
 inline void ChannelCore::record_sent(Sequence sequence) noexcept {
   sends.completed = sequence;
   sends.limit = sequence + sends.depth;
