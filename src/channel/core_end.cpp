@@ -103,6 +103,8 @@ bool ChannelCore::try_farewell() {
 }
 
 void ChannelCore::end_after_failure() {
+  // A peer that has read the farewell may be gone before the message that follows it.
+  if (farewell_write_ != 0) return finish_closing();
   drain();
   const ibv_wc failure = first_failure_.value_or(ibv_wc{});
   Completion completion;

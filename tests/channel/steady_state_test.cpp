@@ -97,6 +97,9 @@ TEST_P(SteadyState, OperationsAllocateNothing) {
 }
 
 TEST_P(SteadyState, OperationsMakeNoSystemCall) {
+#ifndef __x86_64__
+  GTEST_SKIP() << "it can restart an intercepted system call only on x86-64";
+#endif
   struct sigaction action{};
   action.sa_sigaction = on_system_call;
   action.sa_flags = SA_SIGINFO;
