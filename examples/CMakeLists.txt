@@ -5,3 +5,8 @@ target_link_libraries(rpc PRIVATE verbena::asio)
 
 add_executable(heat heat.cpp)
 target_link_libraries(heat PRIVATE verbena::verbena)
+
+foreach(example copy_file key_value)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE verbena::verbena PkgConfig::sodium)
+endforeach()
