@@ -33,6 +33,24 @@ Domain* parent_domain_for(const ibv_context* context, const ibv_cq_init_attr_ex&
   return static_cast<Domain*>(from_context(context, attributes.parent_domain, "parent domain"));
 }
 
+/// A post may just have stored the fields one by one. A wider load would wait for those stores, and
+/// so for the whole payload before them, to reach the cache.
+void copy_by_field(ibv_wc& to, const volatile ibv_wc& from) noexcept {
+  to = {.wr_id = from.wr_id,
+        .status = from.status,
+        .opcode = from.opcode,
+        .vendor_err = from.vendor_err,
+        .byte_len = from.byte_len,
+        .imm_data = from.imm_data,
+        .qp_num = from.qp_num,
+        .src_qp = from.src_qp,
+        .wc_flags = from.wc_flags,
+        .pkey_index = from.pkey_index,
+        .slid = from.slid,
+        .sl = from.sl,
+        .dlid_path_bits = from.dlid_path_bits};
+}
+
 }  // namespace
 
 std::uint32_t CompletionQueue::vetted_size(std::int64_t entries) {
@@ -97,7 +115,7 @@ ibv_wc& CompletionQueue::hold(Retirement retirement) noexcept {
   ibv_wc* const end = next + into.size();
   for (; held_ != 0 && next != end; ++next) {
     const Entry& oldest = entries_[first_];
-    *next = oldest.completion;
+    copy_by_field(*next, oldest.completion);
     oldest.retirement.apply();
     // Starting over when empty keeps a large queue on a few cache lines.
     first_ = --held_ == 0 || first_ + 1 == capacity_ ? 0 : first_ + 1;
