@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <string_view>
+#include <thread>
 
 #include <verbena/channel/messenger.hpp>
 
@@ -31,7 +32,7 @@ inline bool same(std::span<const std::byte> a, std::span<const std::byte> b) {
 /// Polls `done` until it holds, for up to `patience`.
 template <class Done>
 bool eventually(Done done) {
-  for (const Deadline deadline = patience; !done();) {
+  for (const Deadline deadline = patience; !done(); std::this_thread::yield()) {
     if (deadline.expired()) return false;
   }
   return true;
