@@ -9,6 +9,7 @@
 #include <asio/co_spawn.hpp>
 #include <asio/experimental/awaitable_operators.hpp>
 #include <asio/io_context.hpp>
+#include <asio/multiple_exceptions.hpp>
 #include <asio/signal_set.hpp>
 #include <asio/steady_timer.hpp>
 
@@ -40,6 +41,8 @@ std::string text_of(std::span<const std::byte> message) {
 bool report(const std::exception_ptr& failure) {
   try {
     if (failure) std::rethrow_exception(failure);
+  } catch (const asio::multiple_exceptions& both) {
+    report(both.first_exception());
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
   }
@@ -109,7 +112,7 @@ asio::awaitable<void> call(vb::Address address, std::vector<std::string> request
   const auto pd = vb::open().allocate_pd();
   vb::AsyncMessenger server(executor, co_await vb::async_connect(executor, pd, address, 30s),
                             limits);
-  co_await (send_requests(server, requests) && print_replies(server));
+  co_await (print_replies(server) && send_requests(server, requests));
 }
 
 }  // namespace

@@ -18,10 +18,8 @@ struct SubjectTraits<Barrier> {
   static Error::Details peer(const Barrier& /*barrier*/) { return {}; }
 };
 
-class BarrierRound {
+class BarrierRound : public EndsInStart {
  public:
-  using Result = void;
-
   /// The barrier does the timing, since it can name the rank that was late, and tell the others.
   void keep_deadline(Deadline deadline) noexcept { deadline_ = deadline; }
 
@@ -29,8 +27,6 @@ class BarrierRound {
     if (!std::exchange(has_arrived_, true)) barrier.arrive(deadline_);
     return barrier.test();
   }
-  bool test() const noexcept { return true; }
-  void result() const noexcept {}
   bool is_committed(const Barrier& /*barrier*/) const noexcept { return has_arrived_; }
   bool cancel(Barrier& barrier) const {
     if (!has_arrived_) return false;

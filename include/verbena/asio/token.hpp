@@ -10,6 +10,10 @@
 #include VERBENA_ASIO_HEADER(use_awaitable)
 #include VERBENA_ASIO_HEADER(use_future)
 
+#if !defined(ASIO_HAS_CO_AWAIT) && !defined(BOOST_ASIO_HAS_CO_AWAIT)
+#error "Asio has not found coroutines. Define ASIO_HAS_CO_AWAIT and ASIO_HAS_STD_COROUTINE."
+#endif
+
 /// Every asynchronous operation ends in a parameter `token`, which is one of:
 ///
 /// - nothing, to `co_await` it;

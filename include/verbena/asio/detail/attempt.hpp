@@ -25,12 +25,21 @@ concept AttemptOn = requires(A attempt, Subject& subject) {
   { attempt.cancel(subject) } -> std::same_as<bool>;
 };
 
+/// A base for attempts that do all of their work in `start`.
+struct EndsInStart {
+  using Result = void;
+
+  bool test() const noexcept { return true; }
+  void result() const noexcept {}
+};
+
 /// Repeats a call like `try_accept`, which has no effect until it returns true or a value.
 template <class Subject, class Try>
-class Retry {
+class Retry : public EndsInStart {
   using Outcome = std::invoke_result_t<Try&, Subject&>;
 
   static auto unwrap(Outcome& outcome) {
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `start` has returned true.
     if constexpr (!std::same_as<Outcome, bool>) return *std::move(outcome);
   }
 
@@ -40,7 +49,6 @@ class Retry {
   explicit Retry(Try call) : call_(std::move(call)) {}
 
   bool start(Subject& subject) { return static_cast<bool>(outcome_ = call_(subject)); }
-  bool test() const noexcept { return true; }
   Result result() { return unwrap(outcome_); }
   bool is_committed(const Subject& /*subject*/) const noexcept { return false; }
   bool cancel(Subject& /*subject*/) const noexcept { return static_cast<bool>(outcome_); }

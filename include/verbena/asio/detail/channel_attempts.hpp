@@ -4,6 +4,7 @@
 #include <vector>
 
 #include <verbena/asio/detail/attached.hpp>
+#include <verbena/asio/detail/attempt.hpp>
 #include <verbena/channel/channel.hpp>
 
 /// A channel's operations as attempts. Its `post_` calls block on a full queue, so each of these
@@ -62,16 +63,12 @@ Posted<Room, Post> posted(Post post) {
 }
 
 /// Nothing may be posted once closing has begun, so it cannot be taken back.
-class Closing {
+class Closing : public EndsInStart {
  public:
-  using Result = void;
-
   bool start(Channel& channel) {
     has_begun_ = true;
     return has_closed_ = channel.try_close();
   }
-  bool test() const noexcept { return true; }
-  void result() const noexcept {}
   bool is_committed(const Channel& /*channel*/) const noexcept { return has_begun_; }
   bool cancel(Channel& channel) const noexcept {
     if (has_begun_) channel.abort();

@@ -18,18 +18,14 @@ struct SubjectTraits<Messenger> {
   }
 };
 
-class SendMessage {
+class SendMessage : public EndsInStart {
  public:
-  using Result = void;
-
   explicit SendMessage(MessageBytes message) noexcept : message_(message) {}
 
   bool start(Messenger& messenger) {
     was_tried_ = true;
     return messenger.try_send(message_);
   }
-  bool test() const noexcept { return true; }
-  void result() const noexcept {}
   bool is_committed(const Messenger& messenger) const noexcept {
     return was_tried_ && messenger.send_is_midway();
   }
@@ -43,7 +39,7 @@ class SendMessage {
   bool was_tried_ = false;
 };
 
-class SendMessages {
+class SendMessages : public EndsInStart {
  public:
   using Result = std::size_t;
 
@@ -56,7 +52,6 @@ class SendMessages {
     });
     return sent_ == messages_.size();
   }
-  bool test() const noexcept { return true; }
   Result result() const noexcept { return sent_; }
   Result result_of_failure() const noexcept { return sent_; }
   bool is_committed(const Messenger& messenger) const noexcept {
@@ -73,18 +68,14 @@ class SendMessages {
   bool was_tried_ = false;
 };
 
-class SendInPlace {
+class SendInPlace : public EndsInStart {
  public:
-  using Result = void;
-
   explicit SendInPlace(Slice<const std::byte> message) noexcept : message_(message) {}
 
   bool start(Messenger& messenger) {
     if (!std::exchange(was_tried_, true)) pending_ = messenger.start_send_in_place(message_);
     return pending_.test();
   }
-  bool test() const noexcept { return true; }
-  void result() const noexcept {}
   bool is_committed(const Messenger& messenger) const noexcept {
     return was_tried_ && messenger.send_is_midway();
   }
@@ -97,16 +88,12 @@ class SendInPlace {
 };
 
 /// The stream has ended once this has been tried, whether or not anybody waits for the rest.
-class Shutdown {
+class Shutdown : public EndsInStart {
  public:
-  using Result = void;
-
   bool start(Messenger& messenger) {
     was_tried_ = true;
     return messenger.try_shutdown();
   }
-  bool test() const noexcept { return true; }
-  void result() const noexcept {}
   bool is_committed(const Messenger& /*messenger*/) const noexcept { return was_tried_; }
   bool cancel(Messenger& /*messenger*/) const noexcept { return false; }
 
@@ -114,7 +101,7 @@ class Shutdown {
   bool was_tried_ = false;
 };
 
-class ReceiveMessage {
+class ReceiveMessage : public EndsInStart {
  public:
   using Result = std::optional<std::size_t>;
 
@@ -130,7 +117,6 @@ class ReceiveMessage {
     }
     return true;
   }
-  bool test() const noexcept { return true; }
   Result result() const noexcept { return size_; }
   Result result_of_failure() const noexcept { return size_; }
   bool is_committed(const Messenger& messenger) const noexcept {

@@ -106,7 +106,7 @@ class Operation final : public Waiter {
 
   void complete() override {
     const Executor executor = venue_.executor();  // The delivery may outrun this call.
-    asio::post(executor, Delivery{Owner(this)});
+    asio::post(executor, Delivery{Owner(this), this});
   }
 
   void destroy() noexcept override {
@@ -121,9 +121,11 @@ class Operation final : public Waiter {
 
     executor_type get_executor() const noexcept { return operation->work_.get_executor(); }
     allocator_type get_allocator() const noexcept { return allocator_of(operation->handler_); }
-    void operator()() { operation.release()->deliver(); }
+    void operator()() { owner.release()->deliver(); }
 
-    Owner operation;
+    Owner owner;
+    /// Survives a move: Asio may ask for the allocator in the very expression that moves this.
+    const Operation* operation;
   };
 
   Operation(Handler handler, Job<Venue, Attempt> job, Deadline deadline)
