@@ -39,8 +39,22 @@ def verbena(test: str, size: int) -> Contender:
     )
 
 
+def default_ucx(test: str, size: int, memory: str) -> Contender:
+    """As it comes, on shared memory. Only the window and the kind of memory are chosen."""
+    memories = [knob("--memory", "caller")] if memory == "owned" else []
+    return Contender(
+        "UCX default",
+        [f"{BUILD}/bench/ucx", "bench"],
+        # The last two only shorten its start.
+        fixed={"UCX_TLS": "sm", "UCX_MODULES": "cma", "UCX_MEM_BISTRO_GRACE_DURATION": "0"},
+        knobs=memories + window_knobs(test, size),
+        test=test,
+    )
+
+
 def ucx(test: str, size: int, memory: str) -> Contender:
     """With whichever of the settings that `ucx_info -f` documents serve it best."""
+    default = default_ucx(test, size, memory)
     # Without cma, UCX copies through shared segments, which can be several times as fast.
     transports = [{"UCX_TLS": "posix,sysv"}, {"UCX_TLS": "sm"}]
     protocols = knob("UCX_PROTO_ENABLE", "n") if test.startswith("send") else [{}]
@@ -52,9 +66,7 @@ def ucx(test: str, size: int, memory: str) -> Contender:
             {"UCX_RNDV_THRESH": "1K", "UCX_PROTO_ENABLE": "n"},
         ]
     knobs = [[transport | protocol for transport in transports for protocol in protocols]]
-    if memory == "owned":
-        knobs.append(knob("--memory", "caller"))
-    knobs += window_knobs(test, size)
+    knobs += default.knobs
     knobs.append(knob("UCX_MM_FIFO_SIZE", 64, 1024))
     if size < KIB:
         knobs.append(knob("UCX_MM_FIFO_ELEM_SIZE", 64))
@@ -63,14 +75,7 @@ def ucx(test: str, size: int, memory: str) -> Contender:
         knobs.append(knob("UCX_NT_BUFFER_TRANSFER_MIN", 0))
     if size > 8 * KIB:
         knobs.append(knob("UCX_MM_SEG_SIZE", "17K", "33K"))
-    return Contender(
-        "UCX",
-        [f"{BUILD}/bench/ucx", "bench"],
-        # These two only shorten its start.
-        fixed={"UCX_MODULES": "cma", "UCX_MEM_BISTRO_GRACE_DURATION": "0"},
-        knobs=knobs,
-        test=test,
-    )
+    return replace(default, name="UCX", knobs=knobs)
 
 
 def channel_rows(sizes: list[int]) -> Iterator[Row]:
@@ -79,7 +84,8 @@ def channel_rows(sizes: list[int]) -> Iterator[Row]:
             for test in [f"{operation}-lat", f"{operation}-bw"]:
                 for size in sizes:
                     floor = [RING] if (test, size, memory) == ("send-lat", 8, "owned") else []
-                    peers = [ucx(test, size, memory), *floor]
+                    default = [default_ucx(test, size, memory)] if operation == "send" else []
+                    peers = [ucx(test, size, memory), *default, *floor]
                     yield Row(test, size, memory, verbena(test, size), peers)
         yield Row("atomic-lat", 8, memory, verbena("atomic-lat", 8), [ucx("atomic-lat", 8, memory)])
 
