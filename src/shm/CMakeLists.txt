@@ -38,6 +38,9 @@ add_library(verbena_shm SHARED
   system/sockets.cpp)
 target_include_directories(verbena_shm PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(verbena_shm PRIVATE PkgConfig::ibverbs fmt::fmt Threads::Threads)
+# Merging a struct's fields into vector moves makes loads that wait for earlier stores to finish,
+# and here those are stores to another core's cache.
+target_compile_options(verbena_shm PRIVATE -fno-tree-slp-vectorize)
 # The service thread and the fork handlers must outlive any dlclose.
 target_link_options(verbena_shm PRIVATE LINKER:-z,nodelete)
 set_target_properties(verbena_shm PROPERTIES

@@ -46,6 +46,9 @@ struct Settings {
   /// or extended post and poll calls.
   bool optional_features = true;
 
+  /// Copies as it would between distant cores, instead of measuring which way is faster.
+  bool always_streams = false;
+
   /// How long each send-queue request waits before it starts.
   std::chrono::microseconds delay{0};
   /// Each queue pair carries this many requests; the next fails as if the peer had vanished.

@@ -22,7 +22,8 @@ TEST(Copier, CopiesExactlyTheRangeAtAnySizeAndAlignment) {
   std::mt19937 random(1);
   std::vector<std::byte> source(300'000);
   std::ranges::generate(source, [&] { return static_cast<std::byte>(random() | 1); });
-  Copier copier;
+  std::array<Copier, 2> copiers;
+  copiers[1].streams.fix_at_yes();
   for (std::size_t round = 0; round < 300; ++round) {
     const std::size_t bytes = round < 70 ? round : random() % (round % 2 == 0 ? 9'000 : 200'000);
     const std::size_t from = random() % 64;
@@ -30,7 +31,7 @@ TEST(Copier, CopiesExactlyTheRangeAtAnySizeAndAlignment) {
     std::vector<std::byte> actual(bytes + 128);
     auto expected = actual;
     std::copy_n(&source[from], bytes, &expected[to]);
-    copy_last_byte_last(&actual[to], &source[from], bytes, copier);
+    copy_last_byte_last(&actual[to], &source[from], bytes, copiers[round / 2 % 2]);
     ASSERT_EQ(std::memcmp(actual.data(), expected.data(), actual.size()), 0) << bytes << " bytes";
   }
 }

@@ -163,6 +163,36 @@ TEST_P(ShmProgress, AStreamOfAllSizesArrivesInOrderThroughPausesOnBothSides) {
   }
 }
 
+TEST_P(ShmProgress, ABurstOfStreamedSendsArrivesWholeThoughItsSenderNeverCallsAgain) {
+  constexpr std::size_t burst = 40;
+  constexpr std::size_t count = 501;
+  constexpr std::uint64_t rounds = 20;
+  const Imitation far_cores{{.always_streams = true}};
+  ChildProcess sender([](SideChannel& parent) {
+    const auto own = open_shm0();
+    Words out(own, GetParam(), burst * count);
+    const auto end = connect_across(parent, own);
+    for (std::uint64_t round = 0; round < rounds; ++round) {
+      count_from(out.region, round << 32);
+      warm_up(end, true);
+      for (std::size_t i = 0; i < burst; ++i)
+        end.post(RcRequest<>().send(out.region.slice(i * count, count)));
+      parent.meet();
+      for (std::size_t i = 0; i < burst; ++i) ASSERT_TRUE(end.next().ok());
+    }
+  });
+  const auto own = open_shm0();
+  const auto end = connect_across(sender, own);
+  Words in(own, GetParam(), burst * count);
+  for (std::uint64_t round = 0; round < rounds; ++round) {
+    warm_up(end, false);
+    for (std::size_t i = 0; i < burst; ++i) end.receive(in.region.slice(i * count, count));
+    for (std::size_t i = 0; i < burst; ++i) ASSERT_EQ(end.next().bytes(), count * 8);
+    ASSERT_TRUE(counts_from(in.region, round << 32));
+    sender.meet();
+  }
+}
+
 TEST_P(ShmProgress, NoWakeUpIsLostAsASleeperTurnsHotAndCold) {
   const auto play = [](SideChannel& side, unsigned seed) {
     const auto own = open_shm0();

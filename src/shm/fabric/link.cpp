@@ -26,6 +26,7 @@ bool Link::attach() noexcept {
 }
 
 void Link::detach() noexcept {
+  fence();
   if (attached()) ++std::exchange(inbox_, nullptr)->notices.detachments;
 }
 
@@ -46,6 +47,14 @@ bool Link::reserve_staging(Fragment& fragment) noexcept {
   fragment.staging_line = static_cast<std::uint16_t>(start % Inbox::staging_bytes / line_bytes);
   writer.staged = start + bytes;
   return true;
+}
+
+[[gnu::noinline]] void Link::measure_distance() noexcept {
+  // The owner keeps writing this line. If it has not since the last look, try with the next send.
+  std::uint32_t seen = 0;
+  const bool far = fetches_from_afar([&] { seen = consumed(); });
+  if (std::exchange(consumed_at_trial_, seen) != seen && seen != inbox_->writer.reusable)
+    owner_is_far_.vote(far);
 }
 
 Bell* Link::bell() const noexcept {

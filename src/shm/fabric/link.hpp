@@ -88,7 +88,7 @@ class Link {
       fragment = {offset, static_cast<std::uint16_t>(bytes), 0};
       if (!reserve_staging(fragment)) return false;
       fill(inbox.staged(fragment));
-      header.flags |= Header::staged;
+      header.flags |= unfenced_bytes_ != 0 ? Header::staged | Header::unfenced : Header::staged;
     }
 
     // The reader may be spinning on this line, so its stores go out together.
@@ -109,6 +109,19 @@ class Link {
     prefetch_for_store(&inbox.slot(position + slots_ahead));
     prefetch_for_store(&inbox.slot(position + slots_ahead / 2));
     return true;
+  }
+
+  /// A `fill` for a send in a burst, while both sides are hot. `fence` must follow soon.
+  void fill_in_burst(std::byte* to, const std::byte* from, std::uint32_t bytes) noexcept {
+    if (owner_is_far_.is_due(bytes)) measure_distance();
+    if (!owner_is_far_) return copy(to, from, bytes);
+    if (unfenced_bytes_ >= most_unfenced_bytes || published() - fenced_ >= most_unfenced_slots)
+      fence_now();
+    stream_whole_lines(to, from, bytes);
+    unfenced_bytes_ += bytes;
+  }
+  void fence() noexcept {
+    if (unfenced_bytes_ != 0) fence_now();
   }
 
   /// Memory of the inbox's node that this process can access itself. False if there is none.
@@ -160,12 +173,25 @@ class Link {
   /// For work that cannot wait for the program.
   void demand_service() const noexcept;
 
+  void always_stream() noexcept {
+    for (Verdict* each : {&to_staging.streams, &to_memory.streams, &owner_is_far_})
+      each->fix_at_yes();
+  }
+
   Copier to_staging;
   Copier to_memory;
 
  private:
   static constexpr std::uint32_t slots_ahead = 12;
+  static constexpr std::uint32_t most_unfenced_bytes = 64 * 1024;
+  static constexpr std::uint32_t most_unfenced_slots = 128;
 
+  void fence_now() noexcept {
+    unfenced_bytes_ = 0;
+    fence_streaming_stores();
+    inbox_->fenced.store(fenced_ = published(), std::memory_order_release);
+  }
+  void measure_distance() noexcept;
   bool reserve_staging(Fragment& fragment) noexcept;
   [[nodiscard]] Bell* bell() const noexcept;
 
@@ -174,6 +200,10 @@ class Link {
   HeapView* heap_ = nullptr;
   bool paired_ = false;
   bool wrote_ = false;
+  std::uint32_t unfenced_bytes_ = 0;
+  std::uint32_t fenced_ = first_count;
+  std::uint32_t consumed_at_trial_ = first_count;
+  Verdict owner_is_far_;
   std::uint32_t queue_pair_;
   const Doorbell* via_;
   std::shared_ptr<Peer> peer_;

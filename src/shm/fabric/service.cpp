@@ -56,6 +56,19 @@ class Lifeline {
   std::size_t replaced_size_ = 0;
 };
 
+/// From Linux 6.12, a thread with a short time slice preempts a spinning one as soon as it wakes.
+void ask_for_short_turns() noexcept {
+  struct {  // `sched_attr`, which glibc does not declare.
+    std::uint32_t size, policy;
+    std::uint64_t flags;
+    std::uint32_t nice, priority;
+    std::uint64_t runtime, deadline, period;
+  } attributes{};
+  if (::syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0) return;
+  attributes.runtime = std::chrono::nanoseconds(100us).count();
+  ::syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
 /// A thread that is started in this scope never runs the program's signal handlers.
 class SignalsBlocked {
  public:
@@ -131,6 +144,7 @@ void Service::abandon() noexcept {
 
 void Service::run() noexcept {
   ::pthread_setname_np(::pthread_self(), "verbena-shm");
+  ask_for_short_turns();
   const Lifeline lifeline(directory_.lifeline);
   while (!stopping_) {
     if (answer_calls()) linger();

@@ -39,6 +39,7 @@ Requester::Requester(QueuePair& queue_pair, SendQueue queue) noexcept
 
 void Requester::connect(std::shared_ptr<Peer> peer, std::uint32_t queue_pair) {
   link_.emplace(std::move(peer), queue_pair, queue_pair_.node().service.doorbell());
+  if (queue_pair_.owner().settings.always_streams) link_->always_stream();
 }
 
 void Requester::review() noexcept {

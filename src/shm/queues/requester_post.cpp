@@ -28,25 +28,28 @@ inline bool Requester::push_whole(const ibv_send_wr& request, const std::byte* l
   const std::uint32_t slot = link_->published();
   const Envelope envelope = envelope_of(request, operation, length);
   const std::uint32_t bytes = placed ? 0 : length;
-  const auto fill = [&](std::byte* to) { link_->to_staging(to, local, bytes); };
+  const auto fill = [&](std::byte* to) { stage(to, local, bytes); };
   if (!link_->push(envelope, length - bytes, bytes, fill)) return false;
 
   const bool takes_receive = operation == Operation::send || request.opcode != IBV_WR_RDMA_WRITE;
-  const Request pushed{.id = request.wr_id,
-                       .length = length,
-                       .first_slot = slot,
-                       .end_slot = slot + 1,
-                       .receive = receives_taken_,
-                       .opcode = static_cast<std::uint8_t>(completion_for(operation)),
-                       .signaled = queue_.signals(request),
-                       .takes_receive = takes_receive,
-                       .predictable = operation == Operation::send || placed};
-  if (takes_receive) ++receives_taken_;
-  news_ |= news_of(envelope.header, pushed.predictable);
-  if (idle() && (!reliable_ || is_sure_to_land(pushed))) {
-    finish_at_once(pushed);
+  const bool predictable = operation == Operation::send || placed;
+  const std::uint32_t receive = takes_receive ? receives_taken_++ : 0;
+  const auto pushed = [&] {
+    return Request{.id = request.wr_id,
+                   .length = length,
+                   .first_slot = slot,
+                   .end_slot = slot + 1,
+                   .receive = receive,
+                   .opcode = static_cast<std::uint8_t>(completion_for(operation)),
+                   .signaled = queue_.signals(request),
+                   .takes_receive = takes_receive,
+                   .predictable = predictable};
+  };
+  news_ |= news_of(envelope.header, predictable);
+  if (idle() && (!reliable_ || is_sure_to_land(pushed()))) {
+    finish_at_once(pushed());
   } else {
-    queue_.append_issued(pushed);
+    queue_.append_issued() = pushed();
   }
   return true;
 }

@@ -6,6 +6,13 @@
 #include "shm/queues/queue_pair.hpp"
 
 namespace verbena::shm {
+namespace {
+
+/// A requester that is still sending fences sooner than this.
+constexpr std::chrono::microseconds patience_with_a_burst{8};
+constexpr std::uint32_t slots_to_look_ahead = 2;
+
+}  // namespace
 
 Responder::Responder(QueuePair& queue_pair, Inbox& inbox, ReceiveQueue receives) noexcept
     : queue_pair_(queue_pair),
@@ -225,6 +232,38 @@ void Responder::check_keys_again() noexcept {
   }
 }
 
+inline bool Responder::is_fenced(Header header, std::uint32_t position) noexcept {
+  const auto is_covered = [&] { return fenced_ - position - 1 < Inbox::slot_count; };
+  if ((header.flags & Header::unfenced) == 0 || is_covered()) return true;
+  fenced_ = inbox_.fenced.load(std::memory_order_acquire);
+  return is_covered();
+}
+
+/// Whether the next slot's payload is complete, if need be by this side's doing.
+bool Responder::await_fence(bool at_once) noexcept {
+  if (is_fenced(next_header(), position_)) return true;
+  if (!at_once) {
+    const auto now = Clock::now();
+    if (std::exchange(awaited_fence_, position_) != position_) awaited_since_ = now;
+    if (now - awaited_since_ < patience_with_a_burst) return false;
+  }
+  for (fenced_ = position_; inbox_.holds(fenced_);) ++fenced_;
+  heavy_fence();
+  return true;
+}
+
+/// `memcpy` reads a short payload in an order that the core's own prefetcher does not follow.
+inline void Responder::prefetch_payload(std::uint32_t position) const noexcept {
+  // A fence vouches that the slot is written and that fetching its payload is not premature.
+  if (fenced_ - position - 1 >= Inbox::slot_count) return;
+  Slot& slot = inbox_.slot(position);
+  const Packet packet =
+      unpack(slot, std::bit_cast<Header>(slot.header.load(std::memory_order_relaxed)));
+  for (std::uint32_t done = 0; done < std::min(packet.bytes, 2048U); done += line_bytes) {
+    __builtin_prefetch(packet.payload + done);
+  }
+}
+
 /// The common case: whole sends, into receives that were checked when they were posted, for a poll
 /// that is under way. It stops at anything else.
 [[gnu::always_inline]] inline void Responder::deliver_to_poll() noexcept {
@@ -254,7 +293,8 @@ void Responder::check_keys_again() noexcept {
       copy_small(receive.memory, slot.payload(Operation::send), header.length);
     } else {
       const Packet packet = unpack(slot, header);
-      if (!packet.is_last()) break;
+      if (!packet.is_last() || !is_fenced(header, first_slot + count)) break;
+      prefetch_payload(first_slot + count + slots_to_look_ahead);
       Contiguous(receive.memory).scatter(packet.offset, packet.payload, packet.bytes);
     }
     describe(*completion, header, slot, receive.id);
@@ -276,7 +316,7 @@ void Responder::advance(bool all) noexcept {
     }
     // Even a satisfied poll takes one slot, or send completions could starve the peer.
     const bool enough = !all && position_ != start && own_target_.completions->satisfied();
-    if (enough || !has_arrivals() ||
+    if (enough || !has_arrivals() || !await_fence(all) ||
         execute(inbox_.slot(position_), next_header()) != Outcome::consumed) {
       break;
     }
@@ -284,6 +324,7 @@ void Responder::advance(bool all) noexcept {
     inbox_.progress.consumed.store(++position_, std::memory_order_release);
   }
   if (position_ == start) return;
+  if (reached(position_, fenced_)) fenced_ = position_;  // Or it would come round again.
   inbox_.progress.consumed.store(position_, std::memory_order_release);
   tell_requester();
 }

@@ -10,6 +10,7 @@
 
 #include "shm/fabric/layout.hpp"
 #include "shm/fabric/peer.hpp"
+#include "shm/fabric/service.hpp"
 #include "shm/queues/buffers.hpp"
 #include "shm/queues/operations.hpp"
 #include "shm/queues/receive_queue.hpp"
@@ -117,6 +118,9 @@ class Responder {
     }
     return {header, slot, slot.fragment.offset, slot.fragment.bytes, inbox_.staged(slot.fragment)};
   }
+  bool is_fenced(Header header, std::uint32_t position) noexcept;
+  bool await_fence(bool at_once) noexcept;
+  void prefetch_payload(std::uint32_t position) const noexcept;
   void deliver_to_poll() noexcept;
   Outcome execute(Slot& slot, Header header) noexcept;
   Outcome receive_send(const Packet& packet, const Target& target) noexcept;
@@ -158,6 +162,9 @@ class Responder {
   std::uint32_t floor_this_lap_ = ~0U;
   ReceiveQueue receives_;
   Target own_target_;
+  std::uint32_t fenced_ = first_count;
+  std::uint32_t awaited_fence_ = first_count - 1;
+  Clock::time_point awaited_since_;
   Copier to_staging_;
   std::shared_ptr<Peer> requester_;
   std::optional<Taken> taken_;

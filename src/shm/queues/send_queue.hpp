@@ -101,10 +101,10 @@ class SendQueue {
   void vet(const ibv_send_wr& request) const;
   /// Keeps a vetted request. A type 1 bind comes as an `IBV_WR_BIND_MW` too.
   Work& append(const ibv_send_wr& request);
-  /// Keeps a request that was issued during its post and cannot complete yet.
-  void append_issued(const Request& request) noexcept {
-    requests_[posted++ & mask_] = request;
+  /// Makes room for a request that was issued during its post and cannot complete yet.
+  Request& append_issued() noexcept {
     ++issued;
+    return requests_[posted++ & mask_];
   }
 
   Request& request(std::uint32_t number) noexcept { return requests_[number & mask_]; }

@@ -1,75 +1,101 @@
 #include "shm/system/copy.hpp"
 
-#if defined(__SSE2__)
+#if defined(__x86_64__)
 #include <emmintrin.h>
 #endif
 
-#include <algorithm>
-#include <chrono>
+#include "shm/system/fence.hpp"
 
 namespace verbena::shm {
 namespace {
 
-constexpr std::size_t bytes_between_trials = 1U << 20;
-/// One trial that a page fault or an interrupt has spoilt must not change the choice.
-constexpr int most_votes = 3;
+constexpr std::size_t line = 64;
+constexpr std::size_t longest_sample = 1U << 14;
 
-/// The stores are complete on return.
-void copy_streaming(std::byte* to, const std::byte* from, std::size_t bytes) noexcept {
-#if defined(__SSE2__)
+/// `to` starts a line, and `bytes` is a whole number of them.
+void stream_lines(std::byte* to, const std::byte* from, std::size_t bytes) noexcept {
+#if defined(__x86_64__)
   // Memory sets the pace, so wider vectors gain nothing and every x86-64 takes this path.
-  constexpr std::size_t line = 64;
-  std::size_t done = -reinterpret_cast<std::uintptr_t>(to) % line;
-  std::memmove(to, from, done);
-  for (; done + line <= bytes; done += line) {
+  for (std::size_t done = 0; done != bytes; done += line) {
     auto* target = reinterpret_cast<__m128i*>(to + done);
     const auto* source = reinterpret_cast<const __m128i*>(from + done);
 #pragma GCC unroll 4
     for (int i = 0; i < 4; ++i) _mm_stream_si128(target + i, _mm_loadu_si128(source + i));
   }
-  std::memmove(to + done, from + done, bytes - done);
-  _mm_sfence();
+#else
+  std::memmove(to, from, bytes);
+#endif
+}
+
+/// One ordinary store, even to pad the line on the stack, would hold up all that follow.
+/// The eight bytes before the end must be readable.
+void stream_padded_line(std::byte* to, const std::byte* from, std::size_t bytes) noexcept {
+#if defined(__x86_64__)
+  for (std::size_t done = 0; done != line; done += 8) {
+    std::uint64_t word = 0;
+    if (done < bytes) {
+      const std::size_t excess = done + 8 - std::min(done + 8, bytes);
+      std::memcpy(&word, from + done - excess, 8);
+      word >>= 8 * excess;
+    }
+    _mm_stream_si64(reinterpret_cast<long long*>(to + done), static_cast<long long>(word));
+  }
 #else
   std::memmove(to, from, bytes);
 #endif
 }
 
 void copy_with(bool streaming, std::byte* to, const std::byte* from, std::size_t bytes) noexcept {
-  if (streaming) return copy_streaming(to, from, bytes);
-  std::memmove(to, from, bytes);
+  if (!streaming) return copy(to, from, bytes);
+  const std::size_t head = std::min(bytes, -reinterpret_cast<std::uintptr_t>(to) % line);
+  const std::size_t end = bytes - (bytes - head) % line;
+  copy(to, from, head);
+  stream_lines(to + head, from + head, end - head);
+  copy(to + end, from + end, bytes - end);
+  fence_streaming_stores();
 }
 
 }  // namespace
 
-[[gnu::noinline]] void Copier::copy_large(std::byte* to, const std::byte* from,
+[[gnu::noinline]] void stream_whole_lines(std::byte* to, const std::byte* from,
                                           std::size_t bytes) noexcept {
-  if (bytes >= bytes_until_trial_) return hold_trial(to, from, bytes);
-  bytes_until_trial_ -= bytes;
-  copy_with(votes_for_streaming_ > 0, to, from, bytes);
+  const std::size_t end = bytes / line * line;
+  stream_lines(to, from, end);
+  if (end != bytes) stream_padded_line(to + end, from + end, bytes - end);
 }
 
-void Copier::hold_trial(std::byte* to, const std::byte* from, std::size_t bytes) noexcept {
-  using Clock = std::chrono::steady_clock;
-  constexpr std::size_t longest_sample = 16 * 1024;
-  const std::size_t sample = std::min(bytes / 2, longest_sample);
-  const auto timed = [&](bool streaming, std::size_t offset) {
-    const auto start = Clock::now();
-    copy_with(streaming, to + offset, from + offset, sample);
-    std::atomic_thread_fence(std::memory_order_seq_cst);  // Ordinary stores may be unfinished.
-    return Clock::now() - start;
-  };
-  streaming_goes_first_ = !streaming_goes_first_;
-  auto streamed = timed(streaming_goes_first_, 0);
-  auto cached = timed(!streaming_goes_first_, sample);
-  if (!streaming_goes_first_) std::swap(streamed, cached);
+void fence_streaming_stores() noexcept {
+#if defined(__x86_64__)
+  _mm_sfence();
+#endif
+}
 
-  // A tie goes to ordinary stores, which spare the reader a trip to memory.
-  const int vote = streamed * 9 < cached * 8 ? 1 : -1;
-  votes_for_streaming_ = std::clamp(votes_for_streaming_ + vote, -most_votes, most_votes);
-  bytes_until_trial_ = bytes_between_trials;
-  const std::size_t done = 2 * sample;
-  if (bytes - done < least_streamed) return copy(to + done, from + done, bytes - done);
-  copy_with(votes_for_streaming_ > 0, to + done, from + done, bytes - done);
+[[gnu::noinline]] void Copier::copy_large(std::byte* to, const std::byte* from,
+                                          std::size_t bytes) noexcept {
+  std::size_t done = 0;
+  if (streams.is_due(bytes)) {
+    const std::size_t sample = std::min(bytes / 2, longest_sample);
+    hold_trial(to, from, sample);
+    done = 2 * sample;
+  }
+  copy_with(bool(streams), to + done, from + done, bytes - done);
+}
+
+void Copier::hold_trial(std::byte* to, const std::byte* from, std::size_t sample) noexcept {
+  const auto finish_copy = [&](bool streaming, std::size_t offset, std::size_t bytes) {
+    copy_with(streaming, to + offset, from + offset, bytes);
+    full_fence();  // Ordinary stores may be unfinished.
+  };
+  full_fence();
+  if (!fetches_from_afar([&] { finish_copy(false, 2 * sample - 1, 1); })) {
+    streams.vote(false);
+    return copy(to, from, 2 * sample);
+  }
+  streaming_goes_first_ = !streaming_goes_first_;
+  auto streamed = time_of([&] { finish_copy(streaming_goes_first_, 0, sample); });
+  auto cached = time_of([&] { finish_copy(!streaming_goes_first_, sample, sample); });
+  if (!streaming_goes_first_) std::swap(streamed, cached);
+  streams.vote(streamed * 9 < cached * 8);  // A tie goes to ordinary stores.
 }
 
 }  // namespace verbena::shm

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -56,11 +58,56 @@ template <class Copy>
   copy_small(to + body, from + body, 8);
 }
 
-/// Copies into memory that another core reads, in whichever of two ways is faster just now.
-///
-/// Ordinary stores win while the two cores share a cache. Otherwise each must first fetch its line
-/// from the reader, and streaming stores, which do not, can be three times as fast. Threads move
-/// between cores, so now and then it times one half of a copy each way.
+/// Copies with stores that bypass the caches, and so need not fetch each line from the core that
+/// last read it. `to` starts a cache line, the rest of the last line is overwritten, and there are
+/// at least eight bytes. No other fence than the next function orders these stores.
+void stream_whole_lines(std::byte* to, const std::byte* from, std::size_t bytes) noexcept;
+void fence_streaming_stores() noexcept;
+
+/// A choice that trials make, and that one spoilt by an interrupt or a page fault does not change.
+class Verdict {
+ public:
+  explicit operator bool() const noexcept { return votes_ > 0; }
+
+  /// Whether to hold a trial with this copy.
+  bool is_due(std::size_t bytes) noexcept {
+    const std::size_t counted = std::max<std::size_t>(bytes, 512);
+    if (counted >= bytes_until_trial_) return true;
+    bytes_until_trial_ -= counted;
+    return false;
+  }
+  void vote(bool yes) noexcept {
+    votes_ = std::clamp(votes_ + (yes ? 1 : -1), -3, 3);
+    bytes_until_trial_ = 1U << 20;
+  }
+  void fix_at_yes() noexcept {
+    votes_ = 1;
+    bytes_until_trial_ = SIZE_MAX;
+  }
+
+ private:
+  std::size_t bytes_until_trial_ = 0;
+  int votes_ = 0;
+};
+
+template <class Function>
+std::chrono::nanoseconds time_of(Function function) noexcept {
+  const auto start = std::chrono::steady_clock::now();
+  function();
+  return std::chrono::steady_clock::now() - start;
+}
+
+/// Whether `touch` fetches its cache line from a core that shares no cache with this one. Streamed
+/// bytes reach their reader through memory, which costs it nothing only if that is so.
+template <class Touch>
+bool fetches_from_afar(Touch touch) noexcept {
+  const auto first = time_of(touch);
+  return first - time_of(touch) > std::chrono::nanoseconds(85);
+}
+
+/// Copies into memory that another core reads, with ordinary or streaming stores. The first win
+/// between cores that share a cache, and the second can be three times as fast between others.
+/// Threads move, so now and then it times a part of a copy each way.
 class Copier {
  public:
   [[gnu::always_inline]] void operator()(std::byte* to, const std::byte* from,
@@ -69,15 +116,15 @@ class Copier {
     copy_large(to, from, bytes);
   }
 
+  Verdict streams;
+
  private:
   /// Below this, waiting for streaming stores to complete costs more than they save.
   static constexpr std::size_t least_streamed = 4000;
 
   void copy_large(std::byte* to, const std::byte* from, std::size_t bytes) noexcept;
-  void hold_trial(std::byte* to, const std::byte* from, std::size_t bytes) noexcept;
+  void hold_trial(std::byte* to, const std::byte* from, std::size_t sample) noexcept;
 
-  std::size_t bytes_until_trial_ = 0;
-  int votes_for_streaming_ = 0;
   bool streaming_goes_first_ = false;
 };
 
