@@ -46,8 +46,13 @@ bool Reactor::take() {
     const Polled polled = queue.cq.poll(completions);
     if (!polled.empty()) {
       ++batches_;
-      for (const Completion& completion : polled) {
-        channels_[detail::RequestId{completion.id()}.seat()]->complete(completion.native());
+      if (shared_) {
+        for (const Completion& completion : polled) {
+          channels_[detail::RequestId{completion.id()}.seat()]->complete(completion.native());
+        }
+      } else {
+        detail::ChannelCore& only = *channels_.front();
+        for (const Completion& completion : polled) only.complete(completion.native());
       }
     } else if (polled.failed()) [[unlikely]] {
       fail_channels_of(queue);

@@ -51,9 +51,10 @@ class Channel {
 
   /// Returns once the peer's next send has landed in `into`, which must be long enough.
   [[gnu::always_inline]] Received receive(MutableSlices into = {}, Deadline deadline = {}) {
-    const detail::Sequence sequence = core_->post_receive(into, deadline);
-    core_->await(Operation::receive, sequence, deadline);
-    return static_cast<Received>(core_->arrival(sequence).value);
+    detail::ChannelCore& core = *core_;
+    const auto [sequence, result] = core.post_receive(into, deadline);
+    core.await(Operation::receive, sequence, deadline);
+    return static_cast<Received>(result->value);
   }
 
   /// Copies `from`, of any length, to the front of `to`.
@@ -126,8 +127,9 @@ class Channel {
   }
   [[nodiscard, gnu::always_inline]] Pending<Received> post_receive(MutableSlices into = {},
                                                                    Deadline deadline = {}) {
-    const detail::Sequence sequence = core_->post_receive(into, deadline);
-    return {*core_, Operation::receive, sequence, true, core_->arrival(sequence)};
+    detail::ChannelCore& core = *core_;
+    const auto [sequence, result] = core.post_receive(into, deadline);
+    return {core, Operation::receive, sequence, true, *result};
   }
   [[nodiscard, gnu::always_inline]] Pending<> post_write(Slices from, RemoteBytes to,
                                                          SendOptions options = {},

@@ -4,6 +4,8 @@
 #include <sys/types.h>
 
 #include <algorithm>
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -34,6 +36,10 @@ class MessengerLink;
 class ChannelCore {
  public:
   using AtomicSlot = ResultSlot<std::uint64_t>;
+  struct PostedReceive {
+    Sequence sequence;
+    ResultSlot<Arrival>* result;
+  };
   static constexpr std::uint32_t most_slices = 256;
 
   ChannelCore(const ProtectionDomain& pd, const ChannelOptions& options);
@@ -47,7 +53,8 @@ class ChannelCore {
   template <Operation Op>
   [[gnu::always_inline]] inline Sequence post(const Slices& local, const RemoteBytes& remote,
                                               const SendOptions& options, Deadline deadline);
-  [[gnu::always_inline]] inline Sequence post_receive(const MutableSlices& into, Deadline deadline);
+  [[gnu::always_inline]] inline PostedReceive post_receive(const MutableSlices& into,
+                                                           Deadline deadline);
   /// Keeps `last` at the last that was posted, even if it throws.
   void post_receives(std::span<const Slice<std::byte>> buffers, Sequence& last);
   /// Its sequence is `sends.posted`.
@@ -84,11 +91,15 @@ class ChannelCore {
   /// Throws unless it succeeds. A missed deadline ends the channel.
   [[gnu::always_inline]] void await(Operation operation, Sequence sequence, Deadline deadline) {
     WorkQueue& queue = queue_of(operation);
-    if (operation == Operation::receive && sequence > queue.completed && sequence == queue.posted &&
-        is_open()) {
-      poll_for_receive();
+    if (sequence > queue.completed) {
+      // For a lone receive that is complete already, one poll saves setting up a wait.
+      if (operation == Operation::receive && queue.completed + 1 == queue.posted &&
+          poll_for_receive()) [[likely]] {
+        queue.awaited = sequence;
+        return;
+      }
+      finish(operation, sequence, deadline);
     }
-    if (sequence > queue.completed) finish(operation, sequence, deadline);
     queue.awaited = std::max(queue.awaited, sequence);
   }
   /// The same for the request that has just been posted, with a signal.
@@ -144,11 +155,19 @@ class ChannelCore {
   friend class verbena::Poller;
   friend class verbena::Reactor;
 
+  /// Readable by the CPU and not pooled. The two flags are neighbours, so one comparison does.
+  [[gnu::always_inline]] static bool is_ordinary(const RegionRecord& region) noexcept {
+    static_assert(offsetof(RegionRecord, pooled) == offsetof(RegionRecord, cpu_readable) + 1);
+    constexpr std::array<bool, 2> wanted{true, false};
+    const char* flags =
+        reinterpret_cast<const char*>(&region) + offsetof(RegionRecord, cpu_readable);
+    return __builtin_memcmp(flags, wanted.data(), sizeof wanted) == 0;
+  }
   /// One slice of ordinary memory of this domain, neither empty nor longer than a message.
   [[gnu::always_inline]] bool is_simple(const Slices& local) const noexcept {
     const RawSlice& slice = local.front();
-    return local.size() == 1 && slice.region->domain == domain_ && slice.region->cpu_readable &&
-           !slice.region->pooled && slice.bytes - 1 < max_message_bytes_;
+    return local.size() == 1 && slice.region->domain == domain_ && is_ordinary(*slice.region) &&
+           slice.bytes - 1 < max_message_bytes_;
   }
   /// Fills in all but the id, the memory and the signal.
   [[gnu::always_inline]] inline void describe(ibv_send_wr& request, Operation operation,
@@ -192,9 +211,9 @@ class ChannelCore {
   }
 
   /// Called by the reactor.
-  inline void complete(const ibv_wc& completion) noexcept;
+  [[gnu::always_inline]] inline void complete(const ibv_wc& completion) noexcept;
   void complete_unusual(const ibv_wc& completion) noexcept;
-  [[gnu::always_inline]] inline void poll_for_receive();
+  [[gnu::always_inline]] inline bool poll_for_receive();
   [[gnu::always_inline]] inline void record_sent(Sequence sequence) noexcept;
   [[gnu::always_inline]] inline void record_arrival(const ibv_wc& completion) noexcept;
   void attend(RequestId completed) noexcept;
@@ -289,6 +308,11 @@ class CoreRef {
  public:
   CoreRef() noexcept = default;
   explicit CoreRef(ChannelCore& core) noexcept : core_(&core) { ++core.references; }
+  /// Another reference to a core that has one. Saying so makes a discarded handle cost nothing.
+  [[gnu::always_inline]] static CoreRef another(ChannelCore& core) noexcept {
+    if (core.references == 0) __builtin_unreachable();
+    return CoreRef(core);
+  }
   CoreRef(CoreRef&& other) noexcept : core_(std::exchange(other.core_, nullptr)) {}
   CoreRef& operator=(CoreRef&& other) noexcept {
     CoreRef taken(std::move(other));

@@ -125,20 +125,24 @@ inline Sequence ChannelCore::post(const Slices& local, const RemoteBytes& remote
   return post_alone(request_, Op, slice.bytes, options);
 }
 
-inline Sequence ChannelCore::post_receive(const MutableSlices& into, Deadline deadline) {
-  const RawSlice& slice = into.front();
-  if (!is_simple(into)) [[unlikely]] {
-    return post_any_receive(rebuilt(into), deadline);
+inline ChannelCore::PostedReceive ChannelCore::post_receive(const MutableSlices& into,
+                                                            Deadline deadline) {
+  Sequence sequence = 0;
+  if (is_simple(into)) [[likely]] {
+    if (receives.posted >= receives.limit) [[unlikely]] {
+      make_room(Operation::receive, 1, deadline);
+    }
+    const RawSlice& slice = into.front();
+    sequence = ++receives.posted;
+    sge_ = {slice.address, static_cast<std::uint32_t>(slice.bytes), slice.region->lkey};
+    receive_request_.wr_id = RequestId::make(id_base_, sequence, Operation::receive);
+    ring(receive_request_);
+  } else {
+    sequence = post_any_receive(rebuilt(into), deadline);
   }
-  if (receives.posted >= receives.limit) [[unlikely]] {
-    make_room(Operation::receive, 1, deadline);
-  }
-  const Sequence sequence = ++receives.posted;
-  sge_ = {slice.address, static_cast<std::uint32_t>(slice.bytes), slice.region->lkey};
-  receive_request_.wr_id = RequestId::make(id_base_, sequence, Operation::receive);
-  arrival(sequence).vacate();
-  ring(receive_request_);
-  return sequence;
+  ResultSlot<Arrival>& result = arrival(sequence);
+  result.vacate();  // Only a later poll can fill it.
+  return {sequence, &result};
 }
 
 inline ChannelCore::AtomicSlot& ChannelCore::post_atomic(ibv_wr_opcode opcode,
@@ -176,17 +180,18 @@ inline void ChannelCore::await_newest(Operation operation, Sequence sequence, De
   sends.awaited = sequence;
 }
 
-inline void ChannelCore::poll_for_receive() {
+inline bool ChannelCore::poll_for_receive() {
   ibv_wc completion;
-  if (ibv_poll_cq(cq_, 1, &completion) <= 0) return;
+  if (!is_open() || ibv_poll_cq(cq_, 1, &completion) <= 0) return false;
   if (completion.wr_id == RequestId::make(id_base_, receives.completed + 1, Operation::receive) &&
       completion.status == IBV_WC_SUCCESS && completion.byte_len != 0 && !needs_attention_)
       [[likely]] {
     record_arrival(completion);
     ++reactor_->batches_;
-  } else {
-    reactor_->dispatch(completion);
+    return true;
   }
+  reactor_->dispatch(completion);
+  return false;
 }
 
 inline void ChannelCore::record_sent(Sequence sequence) noexcept {

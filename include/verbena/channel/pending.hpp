@@ -55,7 +55,7 @@ class Pending {
 
   /// Blocks for the result, and gives it again if asked again. Throws `Error` on failure or at the
   /// deadline, which ends the channel.
-  T wait(Deadline deadline = {}) {
+  [[gnu::always_inline]] T wait(Deadline deadline = {}) {
     core_->await(operation(), sequence_, deadline);
     if constexpr (!std::is_void_v<T>) return static_cast<T>(claim_.value());
   }
@@ -87,7 +87,7 @@ class Pending {
   template <class... Slot>
   Pending(detail::ChannelCore& core, detail::Operation operation, detail::Sequence sequence,
           bool cancels, Slot&... slot) noexcept
-      : core_(core),
+      : core_(detail::CoreRef::another(core)),
         sequence_(sequence),
         operation_(operation),
         cancels_(cancels),

@@ -36,8 +36,10 @@ class Scope {
     return track(Operation::send, core_.post<Operation::send>(from, {}, options, {}));
   }
   [[gnu::always_inline]] Pending<Received> receive(MutableSlices into = {}) {
-    const detail::Sequence sequence = last_receive_ = core_.post_receive(into, {});
-    return {core_, Operation::receive, sequence, false, core_.arrival(sequence)};
+    detail::ChannelCore& core = core_;
+    const auto [sequence, result] = core.post_receive(into, {});
+    last_receive_ = sequence;
+    return {core, Operation::receive, sequence, false, *result};
   }
   [[gnu::always_inline]] Pending<> write(Slices from, RemoteBytes to, SendOptions options = {}) {
     return track(Operation::write, core_.post<Operation::write>(from, to, options, {}));
