@@ -22,7 +22,7 @@ namespace verbena::detail {
 [[gnu::always_inline]] inline SendOptions rebuilt(const SendOptions& options) noexcept {
   SendOptions copy{
       .fence = options.fence, .solicited = options.solicited, .signal = options.signal};
-  if (options.immediate) copy.immediate = *options.immediate;
+  if (options.immediate) copy.immediate.emplace(std::uint32_t{*options.immediate});
   return copy;
 }
 
@@ -217,7 +217,8 @@ inline void ChannelCore::complete(const ibv_wc& completion) noexcept {
 
 inline void ChannelCore::record_arrival(const ibv_wc& completion) noexcept {
   arrival(++receives.completed).value = {completion.byte_len, completion.imm_data,
-                                         completion.wc_flags, completion.opcode};
+                                         static_cast<std::uint8_t>(completion.wc_flags),
+                                         static_cast<std::uint8_t>(completion.opcode)};
   ++receives.limit;
   counters_.bytes_received += completion.byte_len;
 }

@@ -72,8 +72,8 @@ struct WorkQueue {
 struct Arrival {
   std::uint32_t bytes;
   std::uint32_t immediate;
-  std::uint32_t flags;
-  std::uint32_t opcode;
+  std::uint8_t flags;  ///< The low bits, which are all that is asked about.
+  std::uint8_t opcode;
 
   explicit operator Received() const noexcept {
     return {bytes,
@@ -85,9 +85,9 @@ struct Arrival {
 template <class Value>
 class Claim;
 
-/// One entry of a ring of results.
+/// One entry of a ring of results. Its size is a power of two, so that indexing is a shift.
 template <class Value>
-struct ResultSlot {
+struct alignas(16) ResultSlot {
   Value value;
   Claim<Value>* claim;
 
