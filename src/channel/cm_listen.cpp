@@ -72,7 +72,8 @@ class CmIncoming final : public Incoming {
     listening_.set_traffic_class(pd_.context(), options_.channel.queue_pair.route);
     int result = -1;
     for (net::SocketAddress& local : net::resolve(address_)) {
-      if ((result = ::rdma_bind_addr(id, local.get())) == 0) break;
+      result = ::rdma_bind_addr(id, local.get());
+      if (result == 0) break;
     }
     const int error = result != 0 || ::rdma_listen(id, cm_backlog) != 0 ? errno : 0;
     const std::string operation = "listen on " + to_string(address_);
@@ -92,8 +93,9 @@ class CmIncoming final : public Incoming {
       id->expect_device(pd_.context(), id->peer());
       std::unique_ptr<net::Cipher> cipher;
       std::optional<CmTerms> terms;
-      if (options_.secret && !(terms = authenticate(*id, request.data, *options_.secret, cipher))) {
-        return;
+      if (options_.secret) {
+        terms = authenticate(*id, request.data, *options_.secret, cipher);
+        if (!terms) return;
       }
       is_own_failure = true;
       PreparedChannel prepared(pd_, named_after(options_.channel, id->peer()));

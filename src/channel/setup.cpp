@@ -1,6 +1,6 @@
 #include "channel/setup.hpp"
 
-#include "net/event_set.hpp"
+#include "verbs/descriptor.hpp"
 
 namespace verbena {
 namespace {
@@ -22,7 +22,8 @@ Connector::~Connector() = default;
 std::optional<Channel> Connector::try_finish() { return attempt_->try_finish(); }
 
 Channel Connector::finish(Deadline deadline) {
-  auto channel = net::retry_until(descriptor(), deadline, [this] { return try_finish(); });
+  auto channel =
+      detail::take_when_readable(descriptor(), deadline, [this] { return try_finish(); });
   if (!channel) throw timeout_error();
   return *std::move(channel);
 }
@@ -40,7 +41,8 @@ Listener::~Listener() = default;
 std::optional<Channel> Listener::try_accept() { return incoming_->try_accept(); }
 
 Channel Listener::accept(Deadline deadline) {
-  auto channel = net::retry_until(descriptor(), deadline, [this] { return try_accept(); });
+  auto channel =
+      detail::take_when_readable(descriptor(), deadline, [this] { return try_accept(); });
   if (!channel) throw refusals().timeout_error(address());
   return *std::move(channel);
 }

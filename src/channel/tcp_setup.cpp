@@ -38,7 +38,9 @@ class TcpOutgoing final : public Outgoing {
   }
 
   std::optional<Channel> try_finish() override {
-    if (dialer_ && (link_ = dialer_->try_finish())) {
+    if (dialer_) {
+      link_ = dialer_->try_finish();
+      if (!link_) return std::nullopt;
       events_.forget(dialer_->descriptor());
       dialer_.reset();
       events_.watch(link_->descriptor(), 0);
@@ -93,9 +95,9 @@ class TcpIncoming final : public Incoming {
     for (const std::uint64_t tag : events_.ready()) {
       if (tag == acceptor_tag) {
         admit();
-      } else if ((channel =
-                      advance(tag == EventSet::alarm ? guests_.begin() : guests_.find(tag)))) {
-        break;  // The others stay ready.
+      } else {
+        channel = advance(tag == EventSet::alarm ? guests_.begin() : guests_.find(tag));
+        if (channel) break;  // The others stay ready.
       }
     }
     events_.set_alarm(guests_.empty() ? Deadline::never() : guests_.begin()->second.due);

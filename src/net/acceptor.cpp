@@ -11,6 +11,7 @@
 #include "net/event_set.hpp"
 #include "net/session.hpp"
 #include "net/socket.hpp"
+#include "verbs/descriptor.hpp"
 
 namespace verbena::net {
 namespace {
@@ -81,8 +82,9 @@ class Acceptor::State {
         drop_overdue();
       } else if (tag < sockets_.size()) {
         admit(sockets_[tag].get());
-      } else if ((link = advance(tag))) {
-        break;  // The others stay ready.
+      } else {
+        link = advance(tag);
+        if (link) break;  // The others stay ready.
       }
     }
     events_.set_alarm(strangers_.empty() ? Deadline::never() : strangers_.begin()->second.due);
@@ -173,7 +175,7 @@ Acceptor::~Acceptor() = default;
 std::optional<Link> Acceptor::try_accept() { return state_->try_accept(); }
 
 Link Acceptor::accept(Deadline deadline) {
-  auto link = retry_until(descriptor(), deadline, [this] { return try_accept(); });
+  auto link = detail::take_when_readable(descriptor(), deadline, [this] { return try_accept(); });
   if (!link) throw refusals().timeout_error(address());
   return *std::move(link);
 }

@@ -92,7 +92,8 @@ CmId::~CmId() { ::rdma_destroy_id(id_); }
 Address CmId::peer() const { return SocketAddress::copy_of(::rdma_get_peer_addr(id_)).numeric(); }
 
 void CmId::set_traffic_class(const Context& context, const Route& route) const {
-  std::optional<std::uint8_t> traffic_class = detail::resolve_route(context.route(), route).traffic_class;
+  std::optional<std::uint8_t> traffic_class =
+      detail::resolve_route(context.route(), route).traffic_class;
   if (!traffic_class) return;
   check_cm(::rdma_set_option(id_, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &*traffic_class,
                              sizeof *traffic_class),

@@ -8,6 +8,7 @@
 #include "net/lookup.hpp"
 #include "net/session.hpp"
 #include "net/socket.hpp"
+#include "verbs/descriptor.hpp"
 
 namespace verbena::net {
 namespace {
@@ -161,7 +162,7 @@ Dialer::~Dialer() = default;
 std::optional<Link> Dialer::try_finish() { return state_->try_finish(); }
 
 Link Dialer::finish(Deadline deadline) {
-  auto link = retry_until(descriptor(), deadline, [this] { return try_finish(); });
+  auto link = detail::take_when_readable(descriptor(), deadline, [this] { return try_finish(); });
   if (!link) throw timeout_error();
   return *std::move(link);
 }

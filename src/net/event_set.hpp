@@ -21,17 +21,6 @@ inline bool wait_for(int descriptor, Deadline deadline, short events = POLLIN) {
   return wait_for({&source, 1}, deadline);
 }
 
-/// Calls `attempt` until its result is true, sleeping on `descriptor` in between. The result is
-/// false at the deadline.
-template <class Attempt>
-auto retry_until(int descriptor, Deadline deadline, Attempt attempt) {
-  for (;;) {
-    auto result = attempt();
-    if (result || deadline.expired()) return result;
-    wait_for(descriptor, deadline);
-  }
-}
-
 /// Many descriptors and one alarm behind one descriptor, which is readable while any is ready.
 class EventSet {
  public:

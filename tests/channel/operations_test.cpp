@@ -116,8 +116,8 @@ TEST_P(Operations, ListsMayBeLongerThanTheSendQueue) {
 }
 
 TEST_P(Operations, AWriteMayHaveMoreSlicesThanOneRequestTakes) {
-  std::vector<Slice<Word>> slices;
-  for (std::size_t i = 0; i < 300; ++i) slices.push_back(words.slice(299 - i, 1));
+  std::vector<Slice<Word>> slices(300);
+  for (std::size_t i = 0; i < 300; ++i) slices[i] = words.slice(299 - i, 1);
   near.write(slices, table.remote());
   EXPECT_EQ(table[0], 399U);
   EXPECT_EQ(table[299], 100U);

@@ -82,7 +82,7 @@ int main(int argc, char** argv) {
   struct ibv_pd* pd = ibv_alloc_pd(context);
   struct ibv_cq* cq = ibv_create_cq(context, 4, NULL, NULL, 0);
   require(pd != NULL && cq != NULL, "creating the domain and the queue");
-  struct ibv_mr* mr = ibv_reg_mr(pd, text, sizeof text, IBV_ACCESS_LOCAL_WRITE);
+  struct ibv_mr* mr = ibv_reg_mr(pd, text, sizeof text, (unsigned)IBV_ACCESS_LOCAL_WRITE);
   struct ibv_qp_init_attr init = {
       .send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1, 0}, .qp_type = IBV_QPT_RC, .sq_sig_all = 1};
   struct ibv_qp* qp = ibv_create_qp(pd, &init);
