@@ -3,8 +3,10 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
 add_executable(rpc rpc.cpp)
 target_link_libraries(rpc PRIVATE verbena::asio)
 
-add_executable(heat heat.cpp)
-target_link_libraries(heat PRIVATE verbena::verbena)
+foreach(example heat hello)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE verbena::verbena)
+endforeach()
 
 foreach(example copy_file key_value)
   add_executable(${example} ${example}.cpp)

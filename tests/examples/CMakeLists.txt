@@ -6,7 +6,7 @@ verbena_add_guest_test(example.rpc ${rpc_test})
 find_package(Python3 3.11 REQUIRED)
 set(programs_test ${CMAKE_COMMAND} -E env EXAMPLES=$<TARGET_FILE_DIR:copy_file>
     ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/programs_test.py)
-foreach(suite CopyFile KeyValue)
+foreach(suite CopyFile Hello KeyValue)
   add_test(NAME example.${suite} COMMAND ${programs_test} ${suite})
   set_tests_properties(example.${suite} PROPERTIES TIMEOUT 300)
 endforeach()

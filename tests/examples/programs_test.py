@@ -1,8 +1,9 @@
-"""Runs the file-copy and key-value examples as a user would. EXAMPLES names their folder."""
+"""Runs the README's, file-copy and key-value examples as a user would. EXAMPLES names their folder."""
 
 import hashlib
 import os
 import random
+import socket
 import subprocess
 import tempfile
 import unittest
@@ -42,6 +43,23 @@ class Example(unittest.TestCase):
         output, errors = process.communicate(timeout=PATIENCE)
         self.assertEqual((process.returncode, output), (1, ""), errors)
         self.assertIn(words, errors)
+
+
+class Hello(Example):
+    program = "hello"
+
+    def test_the_client_reads_the_servers_table(self):
+        with socket.socket() as reserved:
+            reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            reserved.bind(("127.0.0.1", 0))
+            address = "127.0.0.1:%d" % reserved.getsockname()[1]
+            client, server = self.start(address), self.start(address, "serve")
+            self.assertEqual(self.succeeds(client)[0], "42\n")
+            self.succeeds(server)
+
+    def test_the_readme_shows_this_program(self):
+        root = Path(__file__).parents[2]
+        self.assertIn((root / "examples/hello.cpp").read_text(), (root / "README.md").read_text())
 
 
 class CopyFile(Example):
