@@ -121,7 +121,7 @@ TEST(ShmSurvival, AnAnswerOutlivesTheQueuePairThatGaveIt) {
 /// on. It does so by making a page of its source fault.
 class FrozenWriter : public ChildProcess {
  public:
-  static constexpr std::size_t words = 16 * 1024;
+  static constexpr std::size_t words = 16'384;
 
   FrozenWriter() : ChildProcess(run) {}
 

@@ -5,7 +5,6 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <span>
 
 #include "shm/fabric/service.hpp"
@@ -122,8 +121,8 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
   Use<CompletionQueue> send_cq_;
   Use<CompletionQueue> receive_cq_;
   /// Each is empty only while it is replaced by a fresh one.
-  std::optional<Requester> requester_;
-  std::optional<Responder> responder_;
+  Late<Requester> requester_;
+  Late<Responder> responder_;
   ibv_qp_attr attributes_{};
 
   Use<Domain> domain_;

@@ -5,13 +5,13 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <optional>
 
 #include "shm/fabric/link.hpp"
 #include "shm/fabric/service.hpp"
 #include "shm/queues/buffers.hpp"
 #include "shm/queues/operations.hpp"
 #include "shm/queues/send_queue.hpp"
+#include "shm/system/late.hpp"
 
 namespace verbena::shm {
 
@@ -130,7 +130,7 @@ class Requester {
 
   QueuePair& queue_pair_;
   SendQueue queue_;
-  std::optional<Link> link_;
+  Late<Link> link_;
   Inbox::Credit credit_{first_count, 0};
   std::uint32_t receives_taken_ = first_count;
   std::uint32_t reported_ = first_count;  ///< The requests that completions so far will retire.

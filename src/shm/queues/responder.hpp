@@ -6,7 +6,6 @@
 #include <array>
 #include <cstdint>
 #include <memory>
-#include <optional>
 
 #include "shm/fabric/layout.hpp"
 #include "shm/fabric/peer.hpp"
@@ -14,6 +13,7 @@
 #include "shm/queues/buffers.hpp"
 #include "shm/queues/operations.hpp"
 #include "shm/queues/receive_queue.hpp"
+#include "shm/system/late.hpp"
 
 namespace verbena::shm {
 
@@ -167,7 +167,7 @@ class Responder {
   Clock::time_point awaited_since_;
   Copier to_staging_;
   std::shared_ptr<Peer> requester_;
-  std::optional<Taken> taken_;
+  Late<Taken> taken_;
 };
 
 }  // namespace verbena::shm

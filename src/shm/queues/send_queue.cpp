@@ -39,7 +39,6 @@ constexpr Opcode describe(ibv_wr_opcode opcode) noexcept {
     case IBV_WR_DRIVER1:
       return {Operation::wide_atomic, reliable, true};
     case IBV_WR_LOCAL_INV:
-      return {Operation::malformed, uc | reliable, true};
     case IBV_WR_BIND_MW:
       return {Operation::malformed, uc | reliable, true};
     default:
