@@ -27,6 +27,17 @@ target_link_libraries(bench_instructions PRIVATE verbena fmt::fmt)
 set_target_properties(bench_instructions PROPERTIES OUTPUT_NAME instructions
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 
+add_executable(bench_verbs_overhead verbs_overhead.cpp c_loop.c)
+target_link_libraries(bench_verbs_overhead PRIVATE verbena)
+set_target_properties(bench_verbs_overhead PROPERTIES OUTPUT_NAME verbs_overhead
+                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+
+find_package(benchmark REQUIRED)
+add_executable(bench_pool pool.cpp)
+target_link_libraries(bench_pool PRIVATE verbena benchmark::benchmark)
+set_target_properties(bench_pool PROPERTIES OUTPUT_NAME pool
+                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+
 pkg_check_modules(ompi QUIET IMPORTED_TARGET ompi-c)
 if(ompi_FOUND)
   verbena_add_peer(open_mpi open_mpi.cpp)

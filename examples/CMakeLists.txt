@@ -12,3 +12,6 @@ foreach(example copy_file key_value)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE verbena::verbena PkgConfig::sodium)
 endforeach()
+
+add_executable(pingpong pingpong.cpp)
+target_link_libraries(pingpong PRIVATE verbena::verbena)

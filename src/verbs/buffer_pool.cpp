@@ -1,4 +1,7 @@
 #include <fmt/format.h>
+#include <linux/membarrier.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <deque>
 #include <mutex>
@@ -14,12 +17,25 @@ namespace verbena {
 namespace detail {
 namespace {
 
-/// The rest of a pool: the memory that new blocks are cut from.
+bool can_fence_other_threads() noexcept {
+  static const long commands = syscall(SYS_membarrier, MEMBARRIER_CMD_QUERY, 0);
+  return commands > 0 && (commands & MEMBARRIER_CMD_PRIVATE_EXPEDITED) != 0;
+}
+
+/// Slow, but it lets those threads do without a fence of their own.
+void fence_other_threads() noexcept {
+  syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0);
+  syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0);
+}
+
+/// The rest of a pool: what its threads share, and the memory that new blocks are cut from.
 struct PoolState : PoolCore {
   ProtectionDomain pd;
   std::size_t chunk_bytes = 0;
 
   std::mutex mutex;
+  FreeLists shared_lists{};
+  std::ptrdiff_t taken = 0;  // With `taken_at_home_`, the blocks that are out.
   std::vector<Buffer<std::byte>> chunks;
   Slice<std::byte> uncut;
   std::deque<PoolBlock> blocks;
@@ -32,6 +48,17 @@ struct PoolState : PoolCore {
     }
     return std::exchange(uncut, uncut.slice(bytes)).slice(0, bytes);
   }
+
+  PoolBlock& make_block(std::uint32_t size_class) {
+    const RawSlice memory = cut(std::size_t{1} << size_class).raw();
+    PoolBlock& block = blocks.emplace_back();
+    static_cast<RegionRecord&>(block) = *memory.region;
+    block.pooled = true;
+    block.address = memory.address;
+    block.pool = this;
+    block.size_class = size_class;
+    return block;
+  }
 };
 
 PoolBlock& block_of(const RegionRecord* record) {
@@ -40,24 +67,42 @@ PoolBlock& block_of(const RegionRecord* record) {
 
 }  // namespace
 
-void PoolCore::yield() noexcept { std::this_thread::yield(); }
-
-void PoolCore::destroy() noexcept { delete static_cast<PoolState*>(this); }
-
-PoolBlock* PoolCore::take_new(std::uint32_t size_class) {
+PoolBlock* PoolCore::take_shared(std::uint32_t size_class) {
   auto& pool = static_cast<PoolState&>(*this);
-  const std::scoped_lock growing(pool.mutex);
-  const RawSlice memory = pool.cut(std::size_t{1} << size_class).raw();
-  PoolBlock& block = pool.blocks.emplace_back();
-  static_cast<RegionRecord&>(block) = *memory.region;
-  block.pooled = true;
-  block.address = memory.address;
-  block.pool = this;
-  block.size_class = size_class;
-  lock();
-  ++users_;
-  unlock();
-  return &block;
+  const std::scoped_lock lock(pool.mutex);
+  if (home_.load(std::memory_order_relaxed) == nullptr && can_fence_other_threads()) {
+    home_.store(this_thread(), std::memory_order_relaxed);
+  }
+  PoolBlock*& first = pool.shared_lists[size_class];
+  PoolBlock* block =
+      first != nullptr ? std::exchange(first, first->next_free) : &pool.make_block(size_class);
+  // What another thread takes must return to the shared lists, or they would grow without end.
+  block->home = home_.load(std::memory_order_relaxed) == this_thread() ? this_thread() : nullptr;
+  ++pool.taken;
+  return block;
+}
+
+void PoolCore::give_back_shared(PoolBlock* block) noexcept {
+  auto& pool = static_cast<PoolState&>(*this);
+  std::unique_lock lock(pool.mutex);
+  block->next_free = std::exchange(pool.shared_lists[block->size_class], block);
+  const bool last = --pool.taken == 0 && closed_.load(std::memory_order_relaxed);
+  lock.unlock();
+  if (last) delete &pool;
+}
+
+void PoolCore::close() noexcept {
+  auto& pool = static_cast<PoolState&>(*this);
+  std::unique_lock lock(pool.mutex);
+  closed_.store(true);
+  if (const void* home = home_.load(); home != nullptr && home != this_thread()) {
+    fence_other_threads();
+    while (returning_.load(std::memory_order_acquire)) std::this_thread::yield();
+  }
+  pool.taken += taken_at_home_;
+  const bool last = pool.taken == 0;
+  lock.unlock();
+  if (last) delete &pool;
 }
 
 void throw_too_large_for_pool(std::size_t count, std::size_t element_bytes) {

@@ -31,7 +31,7 @@ std::uint64_t detail::blocking_compare_swap(const RcQueuePair& qp, Slice<std::ui
   }
 
   // Flushes the request, so that the scratch word is quiet when the caller has it back.
-  qp.set_error();
+  check(qp.set_error().value(), operation, qp.context());
   const Deadline flushed = flush_time;
   while (!qp.send_cq().wait({&done, 1}, flushed).empty() && done.id() != id) {
   }

@@ -11,3 +11,9 @@ foreach(suite CopyFile Hello KeyValue)
   set_tests_properties(example.${suite} PROPERTIES TIMEOUT 300)
 endforeach()
 verbena_add_guest_test(example.programs ${programs_test})
+
+find_package(Python3 REQUIRED)
+set(pingpong_test
+  ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/pingpong_test.py $<TARGET_FILE:pingpong>)
+add_test(NAME Examples.PingPong COMMAND ${pingpong_test})
+verbena_add_guest_test(pingpong ${pingpong_test})

@@ -25,6 +25,7 @@ struct PoolBlock : RegionRecord {
   std::uint64_t address = 0;
   PoolCore* pool = nullptr;
   PoolBlock* next_free = nullptr;
+  const void* home = nullptr;  // The home thread, if that took it.
   std::uint32_t size_class = 0;
   /// The buffer's owner, and each lease.
   std::atomic<std::uint32_t> holders = 1;
@@ -32,8 +33,9 @@ struct PoolBlock : RegionRecord {
   inline void release() noexcept;
 };
 
-/// The free lists of a pool: one for each power of two. It lives until the pool is closed and
-/// every block is back.
+/// A pool's fast path. The first thread to allocate is its home, and has free lists of its own,
+/// one for each power of two, which it uses without a lock. Other threads share locked ones.
+/// The pool lives until it is closed and every block is back.
 class PoolCore {
  public:
   static constexpr std::size_t min_bytes = 64;
@@ -44,47 +46,50 @@ class PoolCore {
   }
 
   PoolBlock* take(std::uint32_t size_class) {
-    lock();
-    PoolBlock* block = free_[size_class];
-    if (block != nullptr) free_[size_class] = block->next_free;
-    users_ += block != nullptr;
-    unlock();
-    return block != nullptr ? block : take_new(size_class);
+    if (home_.load(std::memory_order_relaxed) == this_thread()) [[likely]] {
+      if (PoolBlock* block = home_lists_[size_class]) [[likely]] {
+        home_lists_[size_class] = block->next_free;
+        ++taken_at_home_;
+        return block;
+      }
+    }
+    return take_shared(size_class);
   }
 
   void give_back(PoolBlock* block) noexcept {
-    lock();
-    block->next_free = std::exchange(free_[block->size_class], block);
-    unlock_and_leave();
+    if (block->home == this_thread()) [[likely]] {
+      // `close` sets `closed_`, forces a fence on this thread, and then reads `returning_`. So
+      // either it waits for the release store below, or this sees that the pool is closed.
+      returning_.store(true, std::memory_order_relaxed);
+      std::atomic_signal_fence(std::memory_order_seq_cst);
+      const bool open = !closed_.load(std::memory_order_relaxed);
+      if (open) [[likely]] {
+        block->next_free = std::exchange(home_lists_[block->size_class], block);
+        --taken_at_home_;
+      }
+      returning_.store(false, std::memory_order_release);
+      if (open) [[likely]]
+        return;
+    }
+    give_back_shared(block);
   }
 
-  void close() noexcept {
-    lock();
-    unlock_and_leave();
-  }
+  void close() noexcept;
+
+ protected:
+  using FreeLists = std::array<PoolBlock*, std::bit_width(max_bytes)>;
 
  private:
-  // A mutex would cost more than the few instructions that this guards.
-  void lock() noexcept {
-    // Pairs with the store in `unlock`.
-    while (locked_.exchange(true, std::memory_order_acquire)) [[unlikely]]
-      yield();
-  }
-  void unlock() noexcept { locked_.store(false, std::memory_order_release); }
-  void unlock_and_leave() noexcept {
-    const bool last = --users_ == 0;
-    unlock();
-    if (last) [[unlikely]]
-      destroy();
-  }
+  static const void* this_thread() noexcept { return __builtin_thread_pointer(); }
 
-  static void yield() noexcept;
-  PoolBlock* take_new(std::uint32_t size_class);
-  void destroy() noexcept;
+  PoolBlock* take_shared(std::uint32_t size_class);
+  void give_back_shared(PoolBlock* block) noexcept;
 
-  std::atomic<bool> locked_ = false;
-  std::size_t users_ = 1;  // The pool's handle, and each block that is out.
-  std::array<PoolBlock*, std::bit_width(max_bytes)> free_{};
+  std::atomic<const void*> home_ = nullptr;
+  std::atomic<bool> returning_ = false;
+  std::atomic<bool> closed_ = false;
+  std::ptrdiff_t taken_at_home_ = 0;  // Less those given back there, so it may be negative.
+  FreeLists home_lists_{};
 };
 
 void PoolBlock::release() noexcept {
@@ -134,7 +139,8 @@ class PooledBuffer : public detail::HostMemory<PooledBuffer<T>, T> {
 /// Hands out small local buffers that share a few registrations. It grows by a chunk at a time,
 /// and keeps its chunks until it and all its buffers are gone.
 ///
-/// Thread safety: any call from any thread, and any thread may destroy a buffer.
+/// Thread safety: any call from any thread, and any thread may destroy a buffer. The first thread
+/// to allocate needs no lock and the others do, so give each busy thread a pool of its own.
 class BufferPool {
  public:
   static constexpr std::size_t max_buffer_bytes = detail::PoolCore::max_bytes;

@@ -81,7 +81,7 @@ class Completion {
     if ((wc_.wc_flags & IBV_WC_WITH_IMM) == 0) return std::nullopt;
     return be32toh(wc_.imm_data);
   }
-  /// The key that the sender invalidated with this message.
+  /// The key that the sender invalidated with this message. Soft-RoCE does not tell.
   std::optional<std::uint32_t> invalidated_key() const noexcept {
     if ((wc_.wc_flags & IBV_WC_WITH_INV) == 0) return std::nullopt;
     return wc_.invalidated_rkey;

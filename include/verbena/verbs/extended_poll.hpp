@@ -58,7 +58,8 @@ class ExtendedCompletion {
     return ibv_wc_read_invalidated_rkey(cq_);
   }
 
-  /// Empty unless the queue was created with `timestamps`.
+  /// Empty unless the queue was created with `timestamps`. `shm0` makes a receive's completion, and
+  /// so its stamp, when this process takes the message up.
   std::optional<DeviceTime> timestamp() const noexcept {
     if (!stamped_) return std::nullopt;
     return DeviceTime{ibv_wc_read_completion_ts(cq_)};

@@ -6,6 +6,8 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
+#include <span>
 #include <utility>
 
 #include <verbena/verbs/address_handle.hpp>
@@ -39,6 +41,7 @@ template <QpType Type>
 class ExtendedPost {
  public:
   static constexpr std::size_t max_slices = 32;
+  static constexpr std::size_t max_inline_bytes = 1024;
 
   explicit ExtendedPost(const QueuePair<Type>& qp) : qp_(detail::extended_qp(qp)) {}
   ExtendedPost(const ExtendedPost&) = delete;
@@ -142,12 +145,26 @@ class ExtendedPost {
     if (needs_address(Type) && (destination_ == nullptr || !*destination_)) [[unlikely]] {
       detail::throw_post_failure(EDESTADDRREQ);
     }
+    std::array<ibv_sge, max_slices> sges;
+    const auto [count, cpu_readable] = detail::fill_sges(sges.data(), memory);
+    const bool inlined = may_inline && cpu_readable && (flags_ & IBV_SEND_INLINE) != 0;
+    if (inlined && memory.size_bytes() > max_inline_bytes) [[unlikely]] {
+      detail::throw_post_failure(EINVAL);
+    }
+
     if (!std::exchange(started_, true)) ibv_wr_start(qp_);
     qp_->wr_id = id_;
-    qp_->wr_flags = flags_ & ~unsigned{IBV_SEND_INLINE};
+    // The setter should be enough to say that data is inline, but Soft-RoCE reads the flag.
+    qp_->wr_flags = inlined ? flags_ : flags_ & ~unsigned{IBV_SEND_INLINE};
     build(qp_, operands...);
     set_destination();
-    set_memory(memory, may_inline && (flags_ & IBV_SEND_INLINE) != 0);
+    if (inlined) {
+      set_inline({sges.data(), count});
+    } else if (count == 1) {
+      ibv_wr_set_sge(qp_, sges[0].lkey, sges[0].addr, sges[0].length);
+    } else {
+      ibv_wr_set_sge_list(qp_, count, sges.data());
+    }
     return *this;
   }
 
@@ -162,20 +179,19 @@ class ExtendedPost {
     }
   }
 
-  void set_memory(const Slices& memory, bool wants_inline) noexcept {
-    std::array<ibv_sge, max_slices> sges;
-    const auto [count, cpu_readable] = detail::fill_sges(sges.data(), memory);
-    if (wants_inline && cpu_readable) {
-      std::array<ibv_data_buf, max_slices> parts;
-      for (std::size_t i = 0; i < count; ++i) {
-        parts[i] = {reinterpret_cast<void*>(sges[i].addr), sges[i].length};
-      }
-      ibv_wr_set_inline_data_list(qp_, count, parts.data());
-    } else if (count == 1) {
-      ibv_wr_set_sge(qp_, sges[0].lkey, sges[0].addr, sges[0].length);
-    } else {
-      ibv_wr_set_sge_list(qp_, count, sges.data());
+  void set_inline(std::span<const ibv_sge> sges) noexcept {
+    if (sges.size() == 1) {
+      ibv_wr_set_inline_data(qp_, reinterpret_cast<void*>(sges[0].addr), sges[0].length);
+      return;
     }
+    // Soft-RoCE's ibv_wr_set_inline_data_list sends no bytes, so gather them here.
+    std::array<std::byte, max_inline_bytes> gathered;
+    std::size_t bytes = 0;
+    for (const ibv_sge& sge : sges) {
+      std::memcpy(gathered.data() + bytes, reinterpret_cast<const void*>(sge.addr), sge.length);
+      bytes += sge.length;
+    }
+    ibv_wr_set_inline_data(qp_, gathered.data(), bytes);
   }
 
   ibv_qp_ex* qp_;

@@ -74,6 +74,9 @@ class Registration {
   std::shared_ptr<RegionState> state_;
 };
 
+template <class Owner, class T>
+class HostMemory;
+
 /// Gives whatever owns registered memory the calls of a slice, refusing them on a temporary.
 /// `Owner` has `raw()`.
 template <class Owner, class T>
@@ -117,6 +120,11 @@ class SliceSource {
   void slice(std::size_t, std::size_t = 0) const&& = delete;
   void sub_region(std::size_t, std::size_t = 0) const&& = delete;
   void bytes() const&& = delete;
+
+ private:
+  friend Owner;
+  friend HostMemory<Owner, T>;
+  SliceSource() = default;
 };
 
 /// Adds the calls of a contiguous range, for memory that the CPU can reach.
@@ -131,6 +139,10 @@ class HostMemory : public SliceSource<Owner, T> {
   const T* end() const noexcept { return data() + this->size(); }
   T& operator[](std::size_t index) { return this->all()[index]; }
   const T& operator[](std::size_t index) const { return this->all()[index]; }
+
+ private:
+  friend Owner;
+  HostMemory() = default;
 };
 
 /// A registration of `T`s, with the calls of `Access`.

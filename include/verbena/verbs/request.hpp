@@ -58,8 +58,7 @@ struct FilledSges {
 /// Leaves out empty slices, as some devices take a length of zero for 2 GiB.
 inline FilledSges fill_sges(ibv_sge* sges, const Slices& slices) noexcept {
   FilledSges filled;
-  for (std::size_t i = 0; i < slices.size(); ++i) {
-    const RawSlice slice = slices[i];
+  for (const RawSlice& slice : slices) {
     if (slice.bytes == 0) continue;
     sges[filled.count++] = slice.sge();
     filled.cpu_readable &= slice.region->cpu_readable;
@@ -72,9 +71,6 @@ inline FilledSges fill_sges(ibv_sge* sges, const Slices& slices) noexcept {
 template <class Derived, class Native, std::size_t MaxSges>
 class Request {
  public:
-  Request(const Request&) = delete;
-  Request& operator=(const Request&) = delete;
-
   /// Comes back in the completion.
   Derived& id(std::uint64_t id) noexcept {
     wr_.wr_id = id;
@@ -90,8 +86,12 @@ class Request {
   Native& native() noexcept { return wr_; }
   const Native& native() const noexcept { return wr_; }
 
- protected:
+ private:
+  friend Derived;
+
   Request() noexcept { wr_.sg_list = sges_.data(); }
+  Request(const Request&) = delete;
+  Request& operator=(const Request&) = delete;
 
   Derived& self() noexcept { return static_cast<Derived&>(*this); }
 
@@ -105,8 +105,6 @@ class Request {
   }
 
   Native wr_{};
-
- private:
   std::array<ibv_sge, MaxSges> sges_;
 };
 

@@ -170,7 +170,8 @@ struct Codec<std::vector<T>> {
       return {bytes.begin(), bytes.end()};
     } else {
       std::vector<T> values;
-      for (std::size_t i = 0; i < count; ++i) values.push_back(in.get<T>());
+      // It grows as elements arrive, since a peer's count times sizeof(T) could be huge.
+      while (values.size() < count) values.push_back(in.get<T>());
       return values;
     }
   }
