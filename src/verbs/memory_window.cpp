@@ -88,6 +88,11 @@ void close_windows_of(const RegionState& region, Bound which) noexcept {
   }
 }
 
+void forget_in_windows(const RegionState& region) noexcept {
+  const auto lock = lock_windows(region.pd);
+  for (WindowState* window : region.pd.state()->windows) window->regions.erase(&region);
+}
+
 void close_windows_of(const QueuePairState& qp) noexcept {
   const auto lock = lock_windows(qp.pd);
   for (WindowState* window : qp.pd.state()->windows) {

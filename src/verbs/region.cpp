@@ -99,8 +99,10 @@ int RegionState::deregister() noexcept {
     close_windows_of(*this, Bound::ever);
     error = to_errno(dereg_mr(native.get()));
   }
-  if (error == 0) std::ignore = native.release();
-  return error;
+  if (error != 0) return error;
+  std::ignore = native.release();
+  if (windows) forget_in_windows(*this);
+  return 0;
 }
 
 RegionState::~RegionState() { deregister(); }

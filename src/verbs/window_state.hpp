@@ -28,4 +28,7 @@ enum class Bound { last, ever };
 void close_windows_of(const RegionState& region, Bound which) noexcept;
 void close_windows_of(const QueuePairState& qp) noexcept;
 
+/// For a region that has been deregistered, so that no window can be on it.
+void forget_in_windows(const RegionState& region) noexcept;
+
 }  // namespace verbena::detail

@@ -45,6 +45,8 @@ void temporaries_give_no_slices(const ProtectionDomain& pd, const BufferPool& po
                                 Channel& channel, Buffer<int>& buffer, std::vector<int>& numbers) {
   buffer.slice(0, 1);
   MISUSE(pd.allocate<int>(4).slice(0, 1));
+  const auto pooled = pool.allocate<int>(4);
+  pooled.slice(0, 1);
   MISUSE(pool.allocate<int>(4).slice(0, 1));
   buffer.sub_region(4);
   MISUSE(pd.allocate<int>(4).sub_region(4));
@@ -60,10 +62,10 @@ void temporaries_give_no_slices(const ProtectionDomain& pd, const BufferPool& po
   MISUSE(pd.register_memory(std::vector<int>(4)));
 }
 
-void requests_take_only_registered_plain_data(const ProtectionDomain& pd, Buffer<int>& buffer,
-                                              std::vector<int>& numbers, OpaqueRegion& gpu,
-                                              PooledBuffer<int>& pooled) {
-  RcRequest<>().send(buffer);
+void requests_take_only_registered_plain_data(const ProtectionDomain& pd, std::vector<int>& numbers,
+                                              OpaqueRegion& gpu, PooledBuffer<int>& pooled) {
+  const auto registered = pd.register_memory(numbers);
+  RcRequest<>().send(registered);
   MISUSE(RcRequest<>().send(numbers));
   pd.allocate<double>(1);
   MISUSE(pd.allocate<std::string>(1));
@@ -73,9 +75,8 @@ void requests_take_only_registered_plain_data(const ProtectionDomain& pd, Buffer
   MISUSE(pooled.remote());
 }
 
-void atomics_take_64_bit_words(Buffer<std::uint64_t>& word, RemoteSpan<std::uint64_t> words,
-                               RemoteSpan<std::uint32_t> halves) {
-  RcRequest<>().fetch_add(word, words, 1);
+void atomics_take_64_bit_words(Buffer<std::uint64_t>& word, RemoteSpan<std::uint32_t> halves) {
+  RcRequest<>().fetch_add(word, halves.as<std::uint64_t>(), 1);
   MISUSE(RcRequest<>().fetch_add(word, halves, 1));
 }
 
@@ -126,7 +127,9 @@ void requests_suit_their_queue_pair(RcQueuePair& reliable, UcQueuePair& connecte
   RcRequest<> request;
   request.post_on(reliable).check();
   MISUSE(request.post_on(datagram).check());
+  initiator.post(request.native()).check();
   MISUSE(target.post(request.native()).check());
+  target.query_state();
   RcRequest<>().chain(request);
   MISUSE(UdRequest<>().chain(request));
   ReceiveRequest<>().post_on(datagram).check();

@@ -12,8 +12,7 @@ foreach(suite CopyFile Hello KeyValue)
 endforeach()
 verbena_add_guest_test(example.programs ${programs_test})
 
-find_package(Python3 REQUIRED)
 set(pingpong_test
   ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/pingpong_test.py $<TARGET_FILE:pingpong>)
-add_test(NAME Examples.PingPong COMMAND ${pingpong_test})
-verbena_add_guest_test(pingpong ${pingpong_test})
+add_test(NAME example.pingpong COMMAND ${pingpong_test})
+verbena_add_guest_test(example.pingpong ${pingpong_test})

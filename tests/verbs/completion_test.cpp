@@ -171,7 +171,7 @@ TEST_P(Events, AnOverrunIsReported) {
   for (std::uint32_t i = 0; i <= cq.capacity(); ++i) qp.post(RcRequest<>().write({}, {})).check();
 
   EXPECT_TRUE(is_readable(events.fd(), patience));
-  const AsyncEvent event = events.wait(patience).value();
+  const AsyncEvent event = next_event(events);
   EXPECT_EQ(std::get<CqEvent>(event).cq, cq.native());
   EXPECT_EQ(to_string(event), "CQ error");
 }
@@ -181,7 +181,7 @@ TEST_P(Events, TheTargetLearnsOfAnAccessViolation) {
   const auto [a, b] = loopback(pd);
   auto memory = pd.allocate<int>(1, Remote::read);
   EXPECT_EQ(a.run(RcRequest<>().write(memory, memory.remote())), Status::remote_access);
-  const AsyncEvent event = events.wait(patience).value();
+  const AsyncEvent event = next_event(events);
   EXPECT_EQ(std::get<QpEvent>(event).kind, QpEvent::Kind::access_violation);
   EXPECT_EQ(std::get<QpEvent>(event).qp, b.qp.native());
   EXPECT_THAT(to_string(event), HasSubstr("queue pair " + std::to_string(b.qp.number())));

@@ -225,10 +225,9 @@ TEST(DeviceEvents, PortChangesAndAFatalErrorArriveInOrder) {
   shm::set_port_state(context.device().native(), IBV_PORT_ACTIVE);
   shm::fail_device(context.device().native());
 
-  const auto next = [&] { return events.wait(patience).value_or(OtherEvent{}); };
-  EXPECT_EQ(std::get<PortEvent>(next()).kind, PortEvent::Kind::down);
-  EXPECT_EQ(to_string(next()), "port 1: port active");
-  EXPECT_TRUE(std::holds_alternative<DeviceFatalEvent>(next()));
+  EXPECT_EQ(std::get<PortEvent>(next_event(events)).kind, PortEvent::Kind::down);
+  EXPECT_EQ(to_string(next_event(events)), "port 1: port active");
+  EXPECT_TRUE(std::holds_alternative<DeviceFatalEvent>(next_event(events)));
   EXPECT_FALSE(events.try_wait());
 }
 

@@ -5,8 +5,10 @@
 #include <array>
 #include <cstdint>
 #include <numeric>
+#include <stdexcept>
 #include <utility>
 
+#include <verbena/verbs/async_event.hpp>
 #include <verbena/verbs/protection_domain.hpp>
 #include <verbena/verbs/request.hpp>
 
@@ -77,6 +79,11 @@ End<Type> connect_across(SideChannel& side, const ProtectionDomain& pd,
   End<Type> end{std::move(cq), std::move(prepared).handshake(remote)};
   side.meet();
   return end;
+}
+
+inline AsyncEvent next_event(const AsyncEvents& events) {
+  if (const auto event = events.wait(patience)) return *event;
+  throw std::runtime_error("no asynchronous event came");
 }
 
 /// Fills `memory` with `first`, `first + 1` and so on.

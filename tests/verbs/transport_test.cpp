@@ -215,7 +215,7 @@ TEST_P(Srq, ItsLimitFiresOnce) {
   EXPECT_FALSE(events.wait(20ms));
 
   EXPECT_EQ(client.run(RcRequest<>()), Status::success);
-  const auto event = std::get<SrqEvent>(events.wait(patience).value());
+  const auto event = std::get<SrqEvent>(next_event(events));
   EXPECT_EQ(event.kind, SrqEvent::Kind::limit_reached);
   EXPECT_EQ(event.srq, srq.native());
   EXPECT_EQ(srq.query_limit(), 0U);
@@ -228,7 +228,7 @@ TEST_P(Srq, AFailedQueuePairLeavesTheReceivesToTheOthers) {
   const auto [client2, server2] = loopback(pd, pd, {}, {.srq = &srq});
   post_receives(1);
   EXPECT_FALSE(server1.qp.set_error());
-  const auto event = std::get<QpEvent>(events.wait(patience).value());
+  const auto event = std::get<QpEvent>(next_event(events));
   EXPECT_EQ(event.kind, QpEvent::Kind::last_receive_done);
   EXPECT_EQ(event.qp_number, server1.qp.number());
   EXPECT_TRUE(server1.stays_quiet());

@@ -94,7 +94,6 @@ TEST_P(Window, AType2WindowCannotBeBoundTwice) {
 
 TEST_P(Window, OnlyAType1WindowIsOpenToOtherQueuePairs) {
   for (const WindowType type : window_types) {
-    if (type == WindowType::type2 && on_soft_roce()) continue;  // It does not check.
     const auto [owner, client] = loopback(pd);
     const auto [other_owner, other_client] = loopback(pd);
     const MemoryWindow window = pd.allocate_window(type);
