@@ -6,11 +6,12 @@ A row's first run also searches for each peer's best settings, which are then re
 
 import argparse
 import sys
+import time
 from fnmatch import fnmatch
 
 from model import BUILD, Distance, Row, byte_size
 from rows import all_rows
-from sampling import Failure, Sample, Sampler
+from sampling import Failure, Sample, Sampler, others_cpu_seconds
 from table import Rounds, Table
 from tuning import CoresMoved, Tuner
 
@@ -79,8 +80,13 @@ def main() -> None:
     tuner = Tuner(sampler, BUILD / "bench/tuning.json", arguments.retune)
     table = Table(arguments.markdown, arguments.verbose)
     for row in rows:
+        start, others = time.monotonic(), others_cpu_seconds()
         for distance, rounds in sorted(play(row, arguments.rounds, sampler, tuner).items()):
             table.add(row, distance, rounds)
+        load = (others_cpu_seconds() - others) / (time.monotonic() - start)
+        if load > 0.25:
+            advice = "If this was its first run, repeat it with --retune."
+            print(f"compare: other work took {load:.1f} cores in that row. {advice}", file=sys.stderr)
 
 
 if __name__ == "__main__":

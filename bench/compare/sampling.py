@@ -57,6 +57,13 @@ def probe() -> Sample:
     return run(RING, "send-lat", {"--seconds": "0.001"})
 
 
+def others_cpu_seconds() -> float:
+    """The processor time that has gone to anything but this script and its children."""
+    with open("/proc/stat") as stat:
+        user, nice, system, _, _, _, _, stolen = map(int, stat.readline().split()[1:9])
+    return (user + nice + system + stolen) / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
+
+
 class Sampler:
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
