@@ -9,7 +9,7 @@ verbena_add_test(verbs
 target_link_libraries(verbs_test PRIVATE verbena_test_support)
 
 find_package(rapidcheck REQUIRED)
-verbena_add_test(verbs_model HOST_ONLY model_test.cpp)
+verbena_add_test(verbs_model model_test.cpp)
 target_link_libraries(verbs_model_test PRIVATE verbena_test_support rapidcheck)
 
 verbena_add_test(verbs_host HOST_ONLY device_test.cpp driver_test.cpp value_test.cpp)

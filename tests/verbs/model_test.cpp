@@ -60,10 +60,7 @@ Step any_step() {
   step.ends_chain = pick(4) == 0;
 
   std::vector<Fault> faults;
-  // Soft-RoCE may never give up on a write of several packets whose last one finds no receive.
-  if (step.verb == Verb::send || (step.takes_receive() && step.bytes <= to_bytes(mtu))) {
-    faults.push_back(Fault::no_receive);
-  }
+  if (step.takes_receive()) faults.push_back(Fault::no_receive);
   if (step.bytes > 0 && step.verb == Verb::send) faults.push_back(Fault::short_receive);
   if (step.bytes > 0 && step.verb != Verb::send) {
     faults.insert(faults.end(), {Fault::remote_key, Fault::past_the_end});
@@ -74,6 +71,17 @@ Step any_step() {
   // With two faults, the specification does not say which is reported.
   if (step.fault == Fault::no_receive || step.fault == Fault::local_key) step.area %= 2;
   return step;
+}
+
+/// Whether `next` joins the chain. Two shapes are left out on every device, for Soft-RoCE's sake.
+bool may_follow(std::span<const Step> chain, const Step& next) {
+  if (chain.size() == longest_chain || chain.back().ends_chain) return false;
+  // It flushes what is still unacknowledged before a bad local key.
+  if (next.fault == Fault::local_key) return false;
+  // It never resends a fenced request once a later read or atomic is under way.
+  const auto fenced = std::ranges::find_if(chain, &Step::fetches);
+  return !next.fetches() ||
+         std::ranges::count(fenced, chain.end(), Fault::no_receive, &Step::fault) == 0;
 }
 
 using Image = std::vector<std::uint8_t>;
@@ -254,12 +262,8 @@ TEST_P(RequestModel, RandomSequencesGiveTheModelsStatusesAndMemory) {
     const auto steps = *rc::gen::container<std::vector<Step>>(rc::gen::exec(any_step));
     Rig rig(pd, on_soft_roce());
     for (std::span rest(steps); !rest.empty();) {
-      // Soft-RoCE flushes what is still unacknowledged before a bad local key, so that leads.
       std::size_t count = 1;
-      while (count < std::min(rest.size(), longest_chain) && !rest[count - 1].ends_chain &&
-             rest[count].fault != Fault::local_key) {
-        ++count;
-      }
+      while (count < rest.size() && may_follow(rest.first(count), rest[count])) ++count;
       rig.run(rest.first(count));
       rest = rest.subspan(count);
     }
