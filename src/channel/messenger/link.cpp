@@ -100,7 +100,7 @@ std::span<const std::byte> MessengerLink::peer_greeting() const noexcept {
 
 void MessengerLink::aim_at(const Greeting& peer) noexcept {
   peer_area_ = peer.area();
-  write_.wr.rdma.rkey = peer.area_key;
+  write_.wr.rdma.rkey = empty_write_.wr.rdma.rkey = peer.area_key;
   // A request that has to wait for a receive would hold on to the caller's memory.
   if (peer.frames <= most_control_frames + longest_receive_chain) any_memory_ = {};
 }
@@ -113,14 +113,14 @@ Sequence MessengerLink::post_write(std::span<const std::byte> from, std::uint32_
   }
   sge_ = {reinterpret_cast<std::uintptr_t>(from.data()), static_cast<std::uint32_t>(from.size()),
           key};
-  write_.num_sge = from.empty() ? 0 : 1;
-  write_.send_flags = from.size() - 1 < inline_bytes() ? unsigned{IBV_SEND_INLINE} : 0;
-  write_.imm_data = htobe32(tag.encode());
-  write_.wr.rdma.remote_addr = peer_area_.address() + offset;
-  const Sequence sequence = core_.number(write_, Operation::write, signal);
+  ibv_send_wr& request = from.empty() ? empty_write_ : write_;
+  request.send_flags = from.size() - 1 < inline_bytes() ? unsigned{IBV_SEND_INLINE} : 0;
+  request.imm_data = htobe32(tag.encode());
+  request.wr.rdma.remote_addr = peer_area_.address() + offset;
+  const Sequence sequence = core_.number(request, Operation::write, signal);
   ChannelCore::count(core_.counters_, Operation::write, from.size());
   ++core_.notifying_writes_;
-  core_.ring(write_);
+  core_.ring(request);
   return sequence;
 }
 

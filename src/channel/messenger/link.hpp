@@ -139,7 +139,9 @@ class MessengerLink {
   std::uint32_t local_key_ = 0;
   ibv_sge sge_{};
   ibv_send_wr send_{.sg_list = &sge_, .num_sge = 1, .opcode = IBV_WR_SEND};
-  ibv_send_wr write_{.sg_list = &sge_, .opcode = IBV_WR_RDMA_WRITE_WITH_IMM};
+  ibv_send_wr write_{.sg_list = &sge_, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE_WITH_IMM};
+  /// Apart, since a device may load `num_sge` and `opcode` as one word, and stall on a fresh half.
+  ibv_send_wr empty_write_{.opcode = IBV_WR_RDMA_WRITE_WITH_IMM};
   RemoteBytes peer_area_;
   messaging::Greeting greeting_;
   /// The staging ring, the peer's greeting and this side's, and a slot for each receive.
