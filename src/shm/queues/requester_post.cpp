@@ -65,6 +65,12 @@ template <Operation operation>
                                                                    ibv_sge sge) noexcept {
   constexpr unsigned right = right_for(operation);
   constexpr bool writes = operation == Operation::write;
+  // What is ahead may lack only fresh news of the peer's receives. Without this look, every write
+  // until the next poll would take the general way.
+  if (writes && !idle()) {
+    settle();
+    if (!admits_shortcut(request)) return false;
+  }
   const std::uint32_t length = sge.length;
   std::byte* local = local_memory(request, sge, writes ? local_read : local_write);
   if (local == nullptr || (!writes && !reliable_) || length > direct_chunk_bytes ||

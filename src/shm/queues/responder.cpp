@@ -264,6 +264,15 @@ inline void Responder::prefetch_payload(std::uint32_t position) const noexcept {
   }
 }
 
+/// A write with an immediate whose bytes the requester has checked and put in place.
+inline bool Responder::is_notice_of_write(Header header, const Slot& slot) const noexcept {
+  constexpr unsigned wanted = Header::with_immediate | Header::staged;
+  return header.operation == Operation::write &&
+         (header.flags & (wanted | Header::unfenced)) == wanted &&
+         slot.fragment.offset == header.length && slot.fragment.bytes == 0 &&
+         (inbox_.terms.rights.load(std::memory_order_relaxed) & remote_write) != 0;
+}
+
 /// The common case: whole sends, into receives that were checked when they were posted, for a poll
 /// that is under way. It stops at anything else.
 [[gnu::always_inline]] inline void Responder::deliver_to_poll() noexcept {
@@ -285,10 +294,16 @@ inline void Responder::prefetch_payload(std::uint32_t position) const noexcept {
     const auto header = std::bit_cast<Header>(slot.header.load(std::memory_order_acquire));
     const ReceiveQueue::Entry& receive = receives_.at(first_receive + count);
     if ((header.flags & (Header::odd_lap | Header::with_invalidate)) !=
-            Inbox::lap_flag(first_slot + count) ||
-        header.operation != Operation::send || header.length > receive.ready_bytes) {
+        Inbox::lap_flag(first_slot + count)) {
       break;
     }
+    if (header.operation != Operation::send) [[unlikely]] {
+      if (!is_notice_of_write(header, slot)) break;
+      describe(*completion, header, slot, receive.id);
+      completion->opcode = IBV_WC_RECV_RDMA_WITH_IMM;
+      continue;
+    }
+    if (header.length > receive.ready_bytes) break;
     if ((header.flags & Header::staged) == 0) [[likely]] {
       copy_small(receive.memory, slot.payload(Operation::send), header.length);
     } else {

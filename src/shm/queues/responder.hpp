@@ -121,6 +121,7 @@ class Responder {
   bool is_fenced(Header header, std::uint32_t position) noexcept;
   bool await_fence(bool at_once) noexcept;
   void prefetch_payload(std::uint32_t position) const noexcept;
+  bool is_notice_of_write(Header header, const Slot& slot) const noexcept;
   void deliver_to_poll() noexcept;
   Outcome execute(Slot& slot, Header header) noexcept;
   Outcome receive_send(const Packet& packet, const Target& target) noexcept;
