@@ -13,8 +13,6 @@ constexpr auto sending = detail::Operation::send;
 /// The receiver copies one piece out while the sender copies the next in.
 constexpr std::size_t longest_piece = 64 << 10;
 constexpr std::size_t longest_pack = 8 << 10;
-/// Below this a copy to the staging ring costs less than a poll.
-constexpr std::size_t least_unregistered = 1 << 10;
 
 Outgoing part_of(const Outgoing& message, std::size_t offset, std::size_t bytes) noexcept {
   return {message.bytes.subspan(offset, bytes), message.region, message.may_poll};
@@ -126,11 +124,9 @@ bool Sender::advance(const Outgoing& message) {
 }
 
 Sender::Way Sender::way_of(const Outgoing& message) const noexcept {
-  const std::size_t size = message.bytes.size();
   if (message.region != nullptr) return Way::in_place;
-  if (size <= link_.inline_bytes()) return Way::inlined;
-  const bool is_direct =
-      size >= least_unregistered && message.may_poll && link_.reads_in_passing(message.bytes);
+  if (message.bytes.size() <= link_.inline_bytes()) return Way::inlined;
+  const bool is_direct = message.may_poll && link_.reads_in_passing(message.bytes);
   return is_direct ? Way::unregistered : Way::staged;
 }
 
