@@ -32,9 +32,7 @@ std::vector<BarrierStep> tree_steps(std::size_t member, std::size_t size, std::s
 
 BarrierAlgorithm choose(BarrierAlgorithm wanted, const Team& team) {
   if (wanted != BarrierAlgorithm::automatic) return wanted;
-  // Where ranks take turns on a core, each step in a chain costs a turn.
-  return team.job().is_crowded_anywhere && team.size() > 2 ? BarrierAlgorithm::centralized
-                                                           : BarrierAlgorithm::dissemination;
+  return team.prefers_star() ? BarrierAlgorithm::centralized : BarrierAlgorithm::dissemination;
 }
 
 }  // namespace
@@ -55,11 +53,14 @@ BarrierState::BarrierState(std::shared_ptr<JobState> job, std::uint64_t id,
                            std::vector<Member> members, BarrierAlgorithm algorithm)
     : team_(std::move(job), id, std::move(members)),
       algorithm_(choose(algorithm, team_)),
-      steps_(barrier_steps(algorithm_, team_.index(), team_.size())) {}
+      steps_(barrier_steps(algorithm_, team_.index(), team_.size())),
+      is_hub_(team_.prefers_star() && algorithm_ == BarrierAlgorithm::centralized &&
+              team_.index() == 0) {}
 
 BarrierState::~BarrierState() { leave_errands(); }
 
 bool BarrierState::take_steps() {
+  if (is_hub_ && next_step_ == 0 && !team_.has_all_letters()) return false;
   for (; next_step_ < steps_.size(); ++next_step_) {
     const BarrierStep step = steps_[next_step_];
     if (step.action == Action::signal) {

@@ -134,10 +134,9 @@ void all_reduce(Team& team, std::span<std::byte> data, detail::Reduction reducti
   if (data.size() > std::max(small_bytes, team.size() * most_letter_bytes)) {
     return all_reduce_by_ring(team, data, combine);
   }
-  // Where ranks take turns on a core, each step in a chain costs a turn.
-  const bool is_flat =
-      team.job().is_crowded_anywhere && team.size() > 2 && data.size() <= most_letter_bytes;
-  all_reduce_by_doubling(team, data, combine, is_flat ? 1 : std::bit_floor(team.size()));
+  const bool is_star = team.prefers_star() && !data.empty() && data.size() <= most_letter_bytes;
+  if (is_star && team.index() == 0) team.wait([&] { return team.has_all_letters(); });
+  all_reduce_by_doubling(team, data, combine, is_star ? 1 : std::bit_floor(team.size()));
 }
 
 }  // namespace verbena::group

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "group/collectives.hpp"
+#include "os/widest_vectors.hpp"
 
 namespace verbena::group {
 namespace {
@@ -30,7 +31,8 @@ T combined(T a, T b) {
 }
 
 template <Reduce Operation, class T>
-void combine(std::byte* __restrict into, const std::byte* __restrict from, std::size_t bytes) {
+VERBENA_WIDEST_VECTORS void combine(std::byte* __restrict into, const std::byte* __restrict from,
+                                    std::size_t bytes) {
   for (std::size_t index = 0; index < bytes / sizeof(T); ++index) {
     T mine;
     T theirs;

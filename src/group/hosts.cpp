@@ -145,7 +145,12 @@ class HostsReader {
   std::string text(const Json& entry, const char* key) const {
     const Json& value = field(entry, key);
     if (!value.is_string()) refuse_value(entry, key, "is not text in quotes");
-    return std::string(detail::trim(value.get_ref<const std::string&>()));
+    const std::string_view word = detail::trim(value.get_ref<const std::string&>());
+    // Such as a no-break space, which would look right and match nothing.
+    if (std::ranges::any_of(word, [](unsigned char c) { return c <= ' ' || c > '~'; })) {
+      refuse_value(entry, key, "has a space, or a character that is not plain ASCII");
+    }
+    return std::string(word);
   }
 
   /// Templates and spreadsheets write 7471 as "7471" or 7471.0.

@@ -47,6 +47,8 @@ void survey_hosts(JobState& job, std::span<const Card> cards) {
   for (const Card& card : cards) {
     job.hostnames.push_back(card.hostname);
     Load& load = loads[card.hostname];
+    if (&card == &cards[job.mesh.rank()])
+      job.ranks_before_here = static_cast<std::size_t>(load.ranks);
     ++load.ranks;
     CPU_OR(&load.cpus, &load.cpus, &card.cpus);
   }
@@ -55,6 +57,7 @@ void survey_hosts(JobState& job, std::span<const Card> cards) {
     job.is_crowded_anywhere = true;
     job.is_crowded_here |= hostname == cards[job.mesh.rank()].hostname;
   }
+  if (job.is_crowded_here) job.mesh.tell_cpus();
 }
 
 void connect_peer(JobState& job, Rank peer, const Endpoint& remote) {
@@ -132,15 +135,25 @@ std::shared_ptr<JobState> connect_job(const ProtectionDomain& pd,
   bootstrap->all_gather({}, deadline);
   bootstrap.reset();
 
-  std::vector<Member> everyone;
-  for (Rank rank = 0; rank < size; ++rank) everyone.push_back({rank, rank});
-  Team team(job, 1, std::move(everyone));
+  Team team(job, 1, job->everyone());
   team.round(join_operation, 0, deadline, [&] {
     self == 0 ? deal_endpoints(team) : connect_dealt_endpoints(team);
     meet_at_root(team);
   });
   for (Rank peer = 0; peer < size; ++peer) job->mesh.assume_ready(peer);
   return job;
+}
+
+void spread_out(const JobState& job) noexcept {
+  cpu_set_t allowed;
+  if (!job.is_crowded_here || ::sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  std::size_t skip = job.ranks_before_here % static_cast<std::size_t>(CPU_COUNT(&allowed));
+  std::size_t cpu = 0;
+  while (!CPU_ISSET(cpu, &allowed) || skip-- != 0) ++cpu;
+  cpu_set_t one{};
+  CPU_SET(cpu, &one);
+  ::sched_setaffinity(0, sizeof one, &one);
+  ::sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
 }  // namespace verbena::group

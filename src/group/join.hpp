@@ -12,4 +12,8 @@ std::shared_ptr<JobState> connect_job(const ProtectionDomain& pd,
                                       std::unique_ptr<Bootstrap> bootstrap,
                                       const ChannelOptions& options, Deadline deadline);
 
+/// The wake-ups of a join pull a crowded host's ranks onto a few cores, and the kernel is slow to
+/// move threads that yield. This moves the thread to its share of them once, and binds it to none.
+void spread_out(const JobState& job) noexcept;
+
 }  // namespace verbena::group

@@ -14,8 +14,7 @@
 namespace verbena {
 namespace group {
 
-class NodeState {
- public:
+struct NodeState {
   /// The members are shown by their index.
   NodeState(std::shared_ptr<JobState> shared, std::uint64_t id, const std::vector<Member>& members)
       : job(std::move(shared)),
@@ -26,7 +25,7 @@ class NodeState {
   std::uint64_t next_id(std::string_view purpose, std::span<const Member> members) {
     Fingerprint print = Fingerprint().add(team.id()).add(purpose);
     for (const Member& member : members) print.add(member.in_job);
-    const std::uint64_t earlier = made_[print.value()]++;
+    const std::uint64_t earlier = made[print.value()]++;
     return print.add(earlier).value();
   }
 
@@ -51,10 +50,7 @@ class NodeState {
     return members;
   }
 
- private:
-  std::map<std::uint64_t, std::uint64_t> made_;
-
- public:
+  std::map<std::uint64_t, std::uint64_t> made;  ///< How many teams of each kind and membership.
   std::shared_ptr<JobState> job;
   Team team;
   BarrierState barrier;
@@ -109,35 +105,32 @@ void check_device(const Context& context, const std::string& wanted, Rank rank) 
                "Call Node::join without a domain, or correct the file.");
 }
 
-std::unique_ptr<group::NodeState> join_job(const ProtectionDomain& pd, group::Job found,
-                                           const JoinOptions& options, Deadline deadline) {
+}  // namespace
+
+Node Node::join(const ProtectionDomain& pd, const JoinOptions& options) {
+  return join_in(pd.share(), options);
+}
+
+Node Node::join(const JoinOptions& options) { return join_in({}, options); }
+
+Node Node::join_in(ProtectionDomain pd, const JoinOptions& options) {
+  const Deadline deadline = options.timeout;
+  group::Job found = group::find_job(options);
+  if (pd) {
+    check_device(pd.context(), found.device, found.bootstrap->rank());
+  } else {
+    pd = open(found.device).allocate_pd();
+  }
   if (pd.context().device().is_iwarp()) {
     detail::fail(Errc::unsupported, group::join_operation,
                  pd.context().name() + " is an iWARP device, which connects through rdma_cm only",
                  "Make channels with connect and Listener, and a MultiChannel of those.");
   }
-  auto job = group::connect_job(pd, std::move(found.bootstrap), options.channel, deadline);
-  std::vector<Member> everyone;
-  for (Rank rank = 0; rank < job->mesh.size(); ++rank) everyone.push_back({rank, rank});
-  return std::make_unique<group::NodeState>(std::move(job), Fingerprint().value(), everyone);
-}
-
-}  // namespace
-
-Node Node::join(const ProtectionDomain& pd, const JoinOptions& options) {
-  const Deadline deadline = options.timeout;
-  group::Job found = group::find_job(options);
-  check_device(pd.context(), found.device, found.bootstrap->rank());
-  return connect(join_job(pd, std::move(found), options, deadline), group::join_operation,
-                 deadline);
-}
-
-Node Node::join(const JoinOptions& options) {
-  const Deadline deadline = options.timeout;
-  group::Job found = group::find_job(options);
-  const ProtectionDomain pd = open(found.device).allocate_pd();
-  return connect(join_job(pd, std::move(found), options, deadline), group::join_operation,
-                 deadline);
+  const auto job = group::connect_job(pd, std::move(found.bootstrap), options.channel, deadline);
+  auto state = std::make_unique<group::NodeState>(job, Fingerprint().value(), job->everyone());
+  Node node = connect(std::move(state), group::join_operation, deadline);
+  group::spread_out(*job);
+  return node;
 }
 
 Node Node::connect(std::unique_ptr<group::NodeState> state, const char* operation,

@@ -99,7 +99,8 @@ TEST_P(Barriers, RefuseABadListAndASecondArrival) {
   const Scoreboard checked;
   run_job(2, [&](Node& node) {
     const Rank self = node.rank();
-    EXPECT_THAT([&] { node.make_barrier({self, 2}); }, ThrowsError(Errc::out_of_range, "no rank 2"));
+    EXPECT_THAT([&] { node.make_barrier({self, 2}); },
+                ThrowsError(Errc::out_of_range, "no rank 2"));
     EXPECT_THAT([&] { node.make_barrier({self, self}); }, ThrowsError("listed twice"));
     EXPECT_THAT([&] { node.make_barrier({1 - self}); }, ThrowsError("is not listed"));
 
@@ -174,12 +175,14 @@ TEST_P(Barriers, NameTheMissingRanksAtTheDeadlineAndArePoisoned) {
   run_job(5, [&](Node& node) {
     const bool is_late = node.rank() == 1 || node.rank() == 4;
     std::vector<Barrier> barriers;
-    for (const BarrierAlgorithm algorithm : algorithms) barriers.push_back(node.make_barrier(algorithm));
+    for (const BarrierAlgorithm algorithm : algorithms)
+      barriers.push_back(node.make_barrier(algorithm));
     if (is_late) done.await(0, 3);
     // One rank's deadline is enough.
     for (Barrier& barrier : barriers) barrier.arrive(node.rank() == 2 ? short_wait() : Deadline());
     for (Barrier& barrier : barriers) {
-      const Error error = error_of([&] { node.rank() == 2 ? sleep_until_passed(barrier) : barrier.wait(); });
+      const Error error =
+          error_of([&] { node.rank() == 2 ? sleep_until_passed(barrier) : barrier.wait(); });
       EXPECT_EQ(error.code(), Errc::timeout);
       EXPECT_THAT(error.what(), HasSubstr("no word from ranks 1 and 4 by"));
       EXPECT_EQ(error.rank(), 1);

@@ -45,14 +45,15 @@ TEST(HostsFile, ReadsThePublishedFormat) {
 }
 
 TEST(HostsFile, ReadsTheSameAsPeopleSaveAndTypeIt) {
-  EXPECT_EQ(parse_hosts("\xef\xbb\xbf// cluster\r\n{\"racks\": [{\"hosts\": 1}, [2]], \"hosts\": [\r\n"
-                        R"({"rankid": 1, "ibdev": "mlx5_1:2", "port": 7472, "hostname": "2001:db8::2",)"
-                        R"( "gpu": {"port": 3, "port": [{"rankid": 0}]}, "x": 1, "x": 2},)"
-                        "\r\n"
-                        R"({"comment": "head", "hostname": "node1", "ibdev": "mlx5_0", "port": 7471,)"
-                        R"( "rankid": 0}], "version": {"hosts": []}})"
-                        "\r\n\r\n"),
-            two_hosts);
+  EXPECT_EQ(
+      parse_hosts("\xef\xbb\xbf// cluster\r\n{\"racks\": [{\"hosts\": 1}, [2]], \"hosts\": [\r\n"
+                  R"({"rankid": 1, "ibdev": "mlx5_1:2", "port": 7472, "hostname": "2001:db8::2",)"
+                  R"( "gpu": {"port": 3, "port": [{"rankid": 0}]}, "x": 1, "x": 2},)"
+                  "\r\n"
+                  R"({"comment": "head", "hostname": "node1", "ibdev": "mlx5_0", "port": 7471,)"
+                  R"( "rankid": 0}], "version": {"hosts": []}})"
+                  "\r\n\r\n"),
+      two_hosts);
   for (const auto& [key, value] : {std::pair{"port", R"("7472")"},
                                    {"port", "7472.0"},
                                    {"rankid", R"(" 1")"},
@@ -75,7 +76,8 @@ TEST(HostsFile, IsRefusedWithTheEntryAndTheCause) {
       {R"({"hosts": 3})", "is no list"},
       {R"({"hosts": []})", "is empty"},
       {R"({"hosts": [], "hosts": []})", "\"hosts\" twice"},
-      {R"({"hosts": [{"hostname": "a", "port": 1, "ibdev": "", "rankid": 1}]})", "no entry has rank 0"},
+      {R"({"hosts": [{"hostname": "a", "port": 1, "ibdev": "", "rankid": 1}]})",
+       "no entry has rank 0"},
       {with_second_entry("\"node2\""), "entry 2 is not an object"},
       {with_second_entry(R"({"port": 1, "port": 2})"), "entry 2 has \"port\" twice"},
       {with_field("rankid", "0"), "entries 1 and 2 both have rank 0"},
@@ -88,6 +90,7 @@ TEST(HostsFile, IsRefusedWithTheEntryAndTheCause) {
       {with_field("port", "[1]"), "\"port\" a list"},
       {with_field("port", ""), "entry 2 has no \"port\""},
       {with_field("ibdev", ""), "entry 2 has no \"ibdev\""},
+      {with_field("hostname", "\"node2\xc2\xa0\""), R"("node2\u00a0", which has a space)"},
       {with_field("ibdev", "0"), "not text"},
       {with_field("ibdev", R"("mlx5_0:x")"), "names no device"},
       {with_field("hostname", R"("")"), "neither a host name"},

@@ -42,6 +42,17 @@ TEST_P(Joining, WorksInAnyStartOrder) {
   }
 }
 
+TEST_P(Joining, LeavesTheAffinityOfCrowdedRanksAsItWas) {
+  run_ranks(5, [&](const JoinOptions& options) {
+    cpu_set_t before{};
+    cpu_set_t after{};
+    ASSERT_EQ(::sched_getaffinity(0, sizeof before, &before), 0);
+    join_and_count(options, 5);
+    ASSERT_EQ(::sched_getaffinity(0, sizeof after, &after), 0);
+    EXPECT_TRUE(CPU_EQUAL(&before, &after));
+  });
+}
+
 TEST_P(Joining, NamesTheRanksThatNeverStart) {
   run_ranks(5, [&](JoinOptions options) {
     if (options.rank == 2 || options.rank == 4) return;

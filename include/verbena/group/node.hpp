@@ -16,7 +16,7 @@
 namespace verbena {
 
 namespace group {
-class NodeState;
+struct NodeState;
 }
 
 namespace detail {
@@ -120,6 +120,8 @@ class Node : public MultiChannel {
 
  private:
   Node(MultiChannel channels, std::unique_ptr<group::NodeState> state) noexcept;
+  /// `pd` may be empty.
+  static Node join_in(ProtectionDomain pd, const JoinOptions& options);
   static Node connect(std::unique_ptr<group::NodeState> state, const char* operation,
                       Deadline deadline);
 

@@ -21,8 +21,11 @@ enum class Kind : std::uint8_t {
 
 /// What a letter belongs to. It travels as one word before the payload, and as the immediate.
 struct Label {
-  static constexpr unsigned round_bits = 28;
+  static constexpr unsigned round_bits = 22;
   static constexpr std::uint32_t round_mask = (1U << round_bits) - 1;
+
+  /// On the wire only, the immediate's top bits say which CPU the sender is on.
+  static constexpr unsigned cpu_shift = round_bits + 3;
 
   Label() noexcept = default;
   Label(std::uint64_t word, std::uint32_t immediate) noexcept : word(word), immediate(immediate) {}
@@ -36,9 +39,11 @@ struct Label {
   Label as(Kind kind) const noexcept {
     return {word, static_cast<std::uint32_t>(kind) << round_bits | round()};
   }
-  /// Rounds wrap, and no member is ever half the range ahead of another.
+  /// Rounds wrap, but no member gets far ahead of another.
   bool is_after(Label other) const noexcept {
-    return ((other.round() - round()) & round_mask) > round_mask / 2;
+    constexpr std::uint32_t furthest = 1U << 12;
+    const std::uint32_t lead = (round() - other.round()) & round_mask;
+    return lead != 0 && lead <= furthest;
   }
 
   friend bool operator==(const Label&, const Label&) = default;

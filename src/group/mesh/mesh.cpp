@@ -3,6 +3,7 @@
 #include "group/mesh/mesh.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <thread>
 
 #include "verbs/failure.hpp"
@@ -10,18 +11,21 @@
 namespace verbena::group {
 namespace {
 
-/// Past this many ranks, queues are shallow, so that 2,000 peers fit in 6 MiB of locked memory.
-constexpr std::size_t few_ranks = 64;
 constexpr std::chrono::milliseconds linger_time{100};
 /// Letters may still come for this many of the teams that were last forgotten.
 constexpr std::size_t remembered_teams = 16;
+
+/// Deep queues are a little faster. Shallow ones let 2,000 peers fit in 6 MiB of locked memory.
+std::uint32_t receive_depth_for(std::size_t ranks) {
+  return static_cast<std::uint32_t>(std::clamp<std::size_t>(std::bit_floor(1024 / ranks), 8, 128));
+}
 
 }  // namespace
 
 Mesh::Mesh(const ProtectionDomain& pd, Rank rank, std::size_t size, const ChannelOptions& options)
     : rank_(rank),
-      receive_depth_(size <= few_ranks ? 32 : 8),
-      send_depth_(receive_depth_ / 2),
+      receive_depth_(receive_depth_for(size)),
+      send_depth_(std::min(receive_depth_ / 2, 16U)),
       pd_(pd.share()),
       events_(pd.context().create_completion_channel()),
       peers_(size) {

@@ -12,11 +12,6 @@
 
 namespace verbena::group {
 
-struct Member {
-  Rank in_job;  ///< As the mesh knows it.
-  Rank shown;   ///< As the user does, who may be in a subgroup.
-};
-
 /// Ranks that go through the same rounds together: the calls of one barrier, or one node's
 /// collectives. Members are addressed by their index. It does the waiting, and turns a dead, late
 /// or confused member into an error at every other. After an error it is poisoned.
@@ -62,24 +57,28 @@ class Team {
   Ticket send(std::size_t member, Kind kind, std::span<const std::byte> payload = {},
               const Parcel* parcel = nullptr);
 
+  /// Whether data has come from every other member. A wait that thus knows all whom it depends on
+  /// can tell whether yielding the core would help.
+  bool has_all_letters();
+
   /// Gives the payload of the member's next letter of that kind to `use`, if it has come.
   template <class Use>
   bool try_take(std::size_t member, Kind kind, std::size_t bytes, Use&& use) {
-    const Rank peer = members_[member].in_job;
-    const Mesh::Letters& inbox = mesh_.inbox(peer);
-    for (auto letter = inbox.begin(); letter != inbox.end(); ++letter) {
-      if (letter->label.team() != id() || letter->label.kind() != kind) continue;
-      if (letter->label != label_.as(kind) || letter->size != bytes) [[unlikely]] {
-        fail_mismatch(member);
-        return false;
-      }
-      use(letter->payload());
-      mesh_.discard(peer, letter);
-      return true;
+    const auto found = find_letter(member, kind);
+    if (!found) return false;
+    const Letter& letter = **found;
+    if (letter.label != label_.as(kind) || letter.size != bytes) [[unlikely]] {
+      fail_mismatch(member);
+      return false;
     }
-    awaited_.push_back(member);
-    return false;
+    use(letter.payload());
+    mesh_.discard(members_[member].in_job, *found);
+    return true;
   }
+
+  /// Whether small messages should all go through member 0. Where ranks take turns on a core, each
+  /// step of a logarithmic algorithm costs a turn, which is dearer than a few more letters.
+  bool prefers_star() const noexcept { return job_->is_crowded_anywhere && size() > 2; }
 
   /// Evaluates `step`, which takes letters, and notes whom it found itself waiting for.
   template <std::predicate Step>
@@ -120,7 +119,17 @@ class Team {
     Ticket ticket;
   };
 
+  std::optional<Mesh::Letters::const_iterator> find_letter(std::size_t member, Kind kind) {
+    const Mesh::Letters& inbox = mesh_.inbox(members_[member].in_job);
+    for (auto letter = inbox.begin(); letter != inbox.end(); ++letter) {
+      if (letter->label.team() == id() && letter->label.kind() == kind) return letter;
+    }
+    awaited_.push_back(member);
+    return std::nullopt;
+  }
+
   Pace first_pace() const noexcept;
+  bool awaits_only_other_cpus() const noexcept;
   void await_news(Pace& pace);
   void rest(Pace& pace);
 
@@ -148,6 +157,7 @@ class Team {
 
   const char* operation_ = "";
   bool is_in_round_ = false;
+  bool awaits_all_at_once_ = false;
   bool has_answered_ = false;
   Deadline deadline_;
   std::optional<Deadline> roll_call_;

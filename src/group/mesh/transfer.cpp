@@ -47,23 +47,29 @@ class ChunkTransfer {
     team_.send(in_.member, Kind::grant, std::as_bytes(std::span(&room, 1)));
   }
 
+  /// Copies the next chunk to the first free place, which is the likeliest to be in the cache.
+  bool try_stage() {
+    const auto free = std::ranges::find_if(
+        staging_->tickets, [this](Ticket ticket) { return team_.job().mesh.is_settled(ticket); });
+    if (free == staging_->tickets.end()) return false;
+    ticket_ = &*free;
+    staged_ =
+        staging_->memory.slice(place_of(static_cast<std::size_t>(free - staging_->tickets.begin())),
+                               length_of(sent_, out_.bytes.size()));
+    std::memcpy(staged_.data(), &out_.bytes[sent_ * chunk_bytes], staged_.size());
+    return true;
+  }
+
   bool try_send() {
-    if (sent_ == to_send_) return false;
-    Ticket& ticket = staging_->tickets[sent_ % Scratch::chunks];
-    if (!team_.job().mesh.is_settled(ticket)) return false;
-    const auto stage = staging_->memory.slice(place_of(sent_), length_of(sent_, out_.bytes.size()));
-    // The copy need not wait for the grant.
-    if (!std::exchange(is_staged_, true)) {
-      std::memcpy(stage.data(), &out_.bytes[sent_ * chunk_bytes], stage.size());
-    }
+    if (sent_ == to_send_ || (staged_.empty() && !try_stage())) return false;
     return team_.try_take(out_.member, Kind::grant, sizeof(Grant), [&](auto payload) {
       Grant room{};
       std::memcpy(&room, payload.data(), sizeof room);
-      const Parcel parcel{stage,
-                          {room.address, stage.size(), static_cast<std::uint32_t>(room.rkey)}};
-      ticket = team_.send(out_.member, Kind::chunk, {}, &parcel);
+      const Parcel parcel{staged_,
+                          {room.address, staged_.size(), static_cast<std::uint32_t>(room.rkey)}};
+      *ticket_ = team_.send(out_.member, Kind::chunk, {}, &parcel);
       ++sent_;
-      is_staged_ = false;
+      staged_ = {};
     });
   }
 
@@ -83,7 +89,8 @@ class ChunkTransfer {
   const std::size_t to_take_ = chunks_in(in_.bytes.size());
   std::size_t sent_ = 0;
   std::size_t taken_ = 0;
-  bool is_staged_ = false;
+  Slice<std::byte> staged_;  ///< The next chunk, once it has been copied.
+  Ticket* ticket_ = nullptr;
   Scratch::Staging* staging_ = nullptr;
   Scratch::Landing* landing_ = nullptr;
 };

@@ -4,7 +4,7 @@
 
 #include <bit>
 
-#include "widest_vectors.hpp"
+#include "os/widest_vectors.hpp"
 
 namespace verbena::bench {
 namespace {

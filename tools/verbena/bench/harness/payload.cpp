@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "widest_vectors.hpp"
+#include "os/widest_vectors.hpp"
 
 namespace verbena::bench {
 namespace {
