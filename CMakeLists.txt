@@ -17,7 +17,7 @@ pkg_check_modules(rdmacm REQUIRED IMPORTED_TARGET librdmacm)
 pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
 pkg_check_modules(numa REQUIRED IMPORTED_TARGET numa)
 if(VERBENA_WITH_PMIX)
-  pkg_check_modules(pmix IMPORTED_TARGET pmix)
+  pkg_check_modules(pmix pmix)
 endif()
 
 add_subdirectory(src)

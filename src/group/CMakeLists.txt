@@ -32,7 +32,9 @@ set_source_files_properties(combine.cpp TARGET_DIRECTORY verbena
 
 if(VERBENA_WITH_PMIX AND pmix_FOUND)
   target_sources(verbena PRIVATE bootstrap/pmix.cpp)
-  target_link_libraries(verbena PRIVATE PkgConfig::pmix)
+  # Not its imported target, whose flags would fix PMIx's folder in the installed library.
+  target_include_directories(verbena SYSTEM PRIVATE ${pmix_INCLUDE_DIRS})
+  target_link_libraries(verbena PRIVATE ${pmix_LINK_LIBRARIES})
 else()
   target_sources(verbena PRIVATE bootstrap/without_pmix.cpp)
 endif()

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <random>
 
 #include "group/barrier_state.hpp"
 #include "job.hpp"
@@ -175,6 +176,7 @@ TEST_P(Barriers, NameTheMissingRanksAtTheDeadlineAndArePoisoned) {
   run_job(5, [&](Node& node) {
     const bool is_late = node.rank() == 1 || node.rank() == 4;
     std::vector<Barrier> barriers;
+    barriers.reserve(algorithms.size());
     for (const BarrierAlgorithm algorithm : algorithms)
       barriers.push_back(node.make_barrier(algorithm));
     if (is_late) done.await(0, 3);

@@ -1,6 +1,6 @@
 #include <cmath>
 #include <limits>
-#include <numeric>
+#include <random>
 
 #include "job.hpp"
 #include "net/stranger.hpp"

@@ -1,4 +1,5 @@
 #include <condition_variable>
+#include <future>
 #include <list>
 #include <mutex>
 

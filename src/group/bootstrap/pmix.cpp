@@ -129,6 +129,7 @@ class PmixBootstrap final : public Bootstrap {
       Answer::fulfil(status, promise);
     };
     std::vector<Answer> answers;
+    answers.reserve(size());
     for (Rank rank = 0; rank < size(); ++rank) {
       answers.emplace_back([&](void* promise) {
         const pmix_proc_t owner = client_->process(rank);

@@ -60,8 +60,8 @@ class RootSearch {
   }
 
   Error timeout_error() const {
-    const std::optional<Error> why =
-        calls_[0] && !obstacle_ ? calls_[0]->timeout_error() : obstacle_;
+    std::optional<Error> why = obstacle_;
+    if (const auto& first = calls_[0]; first && !why) why = first->timeout_error();
     const Rank root = 0;
     if (!why) return absence_error({&root, 1});
     return absence_error({&root, 1}, fmt::format(" The call to {} failed: {}. {}", why->peer(),

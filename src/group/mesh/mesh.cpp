@@ -120,7 +120,6 @@ void Mesh::fail(Rank peer, Status status) {
   }
   lost.failure = status;
   lost.backlog.clear();
-  lost.queue_pair.set_error();
   if (std::exchange(is_draining_, true)) return;
   while (take_completions()) {
   }
