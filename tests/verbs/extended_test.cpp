@@ -132,6 +132,28 @@ TEST_P(Extended, TimestampsTellWhenARequestCompletedAndNotWhenItWasPolled) {
   EXPECT_LE(clock.between(start, stamp), clock.between(start, sent));
 }
 
+TEST_P(Extended, AReceiveIsStampedWhenBothItAndItsMessageWereThere) {
+  VERBENA_NEEDS(timestamps);
+  const auto [a, b] = loopback(pd, pd, {}, {}, {.timestamps = true});
+  const DeviceClock clock(context);
+  for (const bool receive_first : {true, false}) {
+    const auto post = [&, &a = a, &b = b](bool receive) {
+      receive ? b.receive({}) : a.post(RcRequest<>());
+    };
+    post(receive_first);
+    std::this_thread::sleep_for(5ms);
+    const DeviceTime start = clock.now();
+    post(!receive_first);
+    ASSERT_TRUE(a.next().ok());
+    const DeviceTime sent = clock.now();
+    std::this_thread::sleep_for(5ms);
+    DeviceTime stamp{};
+    visit_next(ExtendedPoll(b.cq), 1, [&](auto& done) { stamp = done.timestamp().value(); });
+    EXPECT_GE(clock.between(start, stamp), 0ns);
+    EXPECT_LE(clock.between(start, stamp), clock.between(start, sent));
+  }
+}
+
 TEST_P(Extended, TheCallsMustBeAskedFor) {
   const auto [a, b] = loopback(pd);
   EXPECT_THAT([&] { ExtendedPost{a.qp}; }, ThrowsError("QueuePairOptions::extended"));

@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 #include <bit>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -187,6 +188,7 @@ struct Inbox {
     std::atomic<std::uint16_t> rights;
     std::atomic<ibv_wc_status> fault;  ///< What the request at `Progress::consumed` earned.
     bool advertises;                   ///< Has its own receive queue, and describes it.
+    bool wants_times;  ///< Its CQ has timestamps, so the requester fills in `arrived_at`.
     std::uint32_t domain;
     std::uint32_t receive_mask;
     std::uint32_t bell;
@@ -249,6 +251,7 @@ struct Inbox {
 
   alignas(page_bytes) std::array<Slot, slot_count> slots;
   std::array<std::byte, staging_bytes> staging;
+  std::array<std::chrono::steady_clock::time_point, slot_count> arrived_at;
 
   /// A posted receive. A zero key says that only the owner can fill it.
   struct Advert {

@@ -111,6 +111,12 @@ class Link {
     return true;
   }
 
+  /// For a `fill` to call.
+  void note_time() const noexcept {
+    if (terms().wants_times)
+      inbox_->arrived_at[published() % Inbox::slot_count] = std::chrono::steady_clock::now();
+  }
+
   /// A `fill` for a send in a burst, while both sides are hot. `fence` must follow soon.
   void fill_in_burst(std::byte* to, const std::byte* from, std::uint32_t bytes) noexcept {
     if (owner_is_far_.is_due(bytes)) measure_distance();

@@ -148,12 +148,21 @@ int CompletionQueue::poll(std::span<ibv_wc> into) noexcept {
 
 int CompletionQueue::poll_into_cursor() noexcept {
   const GroupLock::Guard guard(group_);
-  const bool was_held = held_ != 0;
-  if (stamps_time_ && was_held)
-    cursor.made_at = Clock::time_point(Clock::duration(entry(0).made_at));
+  if (stamps_time_)
+    sunk_at_ =
+        held_ != 0 ? Clock::time_point(Clock::duration(entry(0).made_at)) : Clock::time_point{};
   const int polled = poll_locked({&cursor.current, 1});
-  if (stamps_time_ && !was_held && polled == 1) cursor.made_at = Clock::now();
+  if (stamps_time_ && polled == 1)
+    cursor.made_at = sunk_at_ != Clock::time_point{} ? sunk_at_ : Clock::now();
   return polled;
+}
+
+void CompletionQueue::backdate(Clock::time_point made_at) noexcept {
+  if (held_ != 0) {
+    entry(held_ - 1).made_at = made_at.time_since_epoch().count();
+  } else {
+    sunk_at_ = made_at;
+  }
 }
 
 void CompletionQueue::visit_ready(void (QueuePair::*visit)()) noexcept {

@@ -75,7 +75,7 @@ class CompletionQueue : public ibv_cq_ex, public Resource {
   }
   /// Where a poll that is under way takes completions that need no event. Maybe nowhere.
   [[nodiscard]] std::span<ibv_wc> sink() const noexcept {
-    return {sink_, maybe_armed_ ? sink_ : sink_end_};
+    return {sink_, maybe_armed_ || stamps_time_ ? sink_ : sink_end_};
   }
   /// Follows the filling of the sink's first `retirement.count` completions.
   void added(Retirement retirement) noexcept {
@@ -84,6 +84,9 @@ class CompletionQueue : public ibv_cq_ex, public Resource {
   }
   /// Whether a poll is under way and has as many completions as it asked for.
   [[nodiscard]] bool satisfied() const noexcept { return sink_ == sink_end_ && sink_ != nullptr; }
+  [[nodiscard]] bool stamps_time() const noexcept { return stamps_time_; }
+  /// Sets the timestamp of the completion that was added last.
+  void backdate(Clock::time_point made_at) noexcept;
   [[nodiscard]] bool armed() const noexcept;
   [[nodiscard]] std::uint32_t arms() const noexcept { return arms_; }
   [[nodiscard]] bool overrun() const noexcept { return overrun_; }
@@ -140,6 +143,7 @@ class CompletionQueue : public ibv_cq_ex, public Resource {
   Bell& bell_;
 
   std::uint32_t arms_ = 0;
+  Clock::time_point sunk_at_;  ///< The timestamp of the last completion that went to a sink.
   std::size_t next_hot_ = 0;
   std::size_t members_ = 0;
   std::vector<QueuePair*> cooling_;

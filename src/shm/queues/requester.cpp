@@ -45,9 +45,9 @@ void Requester::connect(std::shared_ptr<Peer> peer, std::uint32_t queue_pair) {
 void Requester::review() noexcept {
   const Settings& settings = queue_pair_.owner().settings;
   const bool staged_faults = settings.delay.count() != 0 || settings.fail_after != Settings::never;
-  shortcuts_open_ = attached() && queue_pair_.current_state() == IBV_QPS_RTS &&
-                    queue_pair_.port_is_up() && !staged_faults &&
-                    queue_pair_.qp_base.qp_type != IBV_QPT_XRC_SEND;
+  shortcuts_open_ = attached() && !link_->terms().wants_times &&
+                    queue_pair_.current_state() == IBV_QPS_RTS && queue_pair_.port_is_up() &&
+                    !staged_faults && queue_pair_.qp_base.qp_type != IBV_QPT_XRC_SEND;
 }
 
 void Requester::set_mood(Inbox::Mood mood) noexcept {

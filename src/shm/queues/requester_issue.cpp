@@ -216,7 +216,11 @@ Requester::Step Requester::transfer_by_inbox(Request& request, const Work& work,
   const Operation operation = header.operation;
   const auto push = [&](std::uint32_t bytes, auto fill) {
     if (!in_inbox_) request.first_slot = link_->published();
-    if (!link_->push(envelope, sent_, bytes, fill)) return false;
+    const auto fill_and_time = [&](std::byte* to) {
+      fill(to);
+      link_->note_time();
+    };
+    if (!link_->push(envelope, sent_, bytes, fill_and_time)) return false;
     in_inbox_ = true;
     request.end_slot = link_->published();
     news_ |= news_of(header, request.predictable);
@@ -299,6 +303,7 @@ Requester::Step Requester::send_datagram(const Work& work, const Scattered& loca
   const bool pushed = link.push(envelope, 0, sizeof prefix + length, [&](std::byte* staged) {
     std::memcpy(staged, &prefix, sizeof prefix);
     local.gather(0, staged + sizeof prefix, length, link.to_staging);
+    link.note_time();
   });
   link.inbox().writer.turn.store(0, std::memory_order_release);
 

@@ -33,6 +33,7 @@ Responder::Responder(QueuePair& queue_pair, Inbox& inbox, ReceiveQueue receives)
   Inbox::Terms& terms = inbox_.terms;
   const CompletionQueue* completions = own_target_.completions;
   terms.advertises = shared == nullptr && completions != nullptr;
+  terms.wants_times = completions != nullptr && completions->stamps_time();
   terms.domain = domain;
   terms.bell = completions != nullptr ? completions->bell_index() : Inbox::no_bell;
   terms.bell_bit = CompletionQueue::bit_of(queue_pair);
@@ -65,7 +66,7 @@ void Responder::review() noexcept {
     close();
   } else {
     inbox_.terms.open = running_ = true;
-    shortcut_open_ = reliable_ && inbox_.terms.advertises;
+    shortcut_open_ = reliable_ && inbox_.terms.advertises && !inbox_.terms.wants_times;
   }
 }
 
@@ -154,7 +155,7 @@ void Responder::call_requester() noexcept {
   inbox_.progress.credit.store(std::bit_cast<std::uint64_t>(credit), std::memory_order_release);
   tell_requester();
   // A hot queue pair's next poll goes on.
-  if (starved_ && !queue_pair_.hot()) [[unlikely]] {
+  if (starved_ && (!queue_pair_.hot() || inbox_.terms.wants_times)) [[unlikely]] {
     advance(true);
   }
 }
@@ -176,8 +177,8 @@ void Responder::call_requester() noexcept {
 }
 
 int Responder::post(ibv_recv_wr* request, ibv_recv_wr** refused) noexcept {
-  // What came before its receive is lost, unless the transport retries.
-  if (!reliable_ && has_arrivals()) advance(true);
+  // What came before its receive is lost, or if the transport retries, dated from now.
+  if ((!reliable_ || inbox_.terms.wants_times) && has_arrivals()) advance(true);
 
   int error = 0;
   for (; request != nullptr; request = request->next) {

@@ -166,6 +166,9 @@ class Responder {
   std::uint32_t fenced_ = first_count;
   std::uint32_t awaited_fence_ = first_count - 1;
   Clock::time_point awaited_since_;
+  /// Messages that had to wait for a receive are dated from when they could go on.
+  bool was_starved_ = false;
+  Clock::time_point resumed_at_;
   Copier to_staging_;
   std::shared_ptr<Peer> requester_;
   Late<Taken> taken_;

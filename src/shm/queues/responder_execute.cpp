@@ -45,6 +45,7 @@ Responder::Outcome Responder::execute(Slot& slot, Header header) noexcept {
   }
   if (packet.is_last()) dropping_ = false;
   starved_ = outcome == Outcome::starved;
+  was_starved_ |= starved_;
   if (target.shared != nullptr) {
     if (starved_) target.shared->await_receive(queue_pair_);
     if (inbox_.progress.starved.load(std::memory_order_relaxed) != starved_) {
@@ -190,6 +191,11 @@ ibv_wc& Responder::complete_taken(bool urgent) noexcept {
 ibv_wc& Responder::succeed(const Packet& packet) noexcept {
   const std::uint64_t id = taken_->id;
   ibv_wc& completion = complete_taken(packet.is_solicited());
+  if (inbox_.terms.wants_times) {
+    if (std::exchange(was_starved_, false)) resumed_at_ = Clock::now();
+    own_target_.completions->backdate(
+        std::max(resumed_at_, inbox_.arrived_at[position_ % Inbox::slot_count]));
+  }
   describe(completion, packet.header, packet.slot, id);
   return completion;
 }
