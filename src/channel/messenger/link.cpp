@@ -12,7 +12,6 @@ namespace {
 using messaging::Greeting;
 
 constexpr std::size_t least_ring_option = 4096;
-constexpr std::size_t most_receives = 4096;
 constexpr std::size_t longest_receive_chain = 16;
 
 /// Frames that need no credit and may be on their way at once: the greeting, the end, and a credit
@@ -41,6 +40,13 @@ Channel& vetted(Channel& channel, const MessengerOptions& options) {
   return channel;
 }
 
+/// The embedded device holds only some hundreds of frames for a peer that is stopped. One more
+/// would have to wait, and with it the caller whose memory it reads.
+std::size_t receives_to_keep(const Channel& channel) {
+  const std::size_t most = channel.pd().context().device().is_embedded() ? 256 : 4096;
+  return std::min(channel.receive_depth(), most);
+}
+
 /// A queue too shallow to spare receives for control frames leans on the sender's retries.
 std::uint16_t frames_for(std::size_t depth, std::size_t receive_batch) {
   const std::size_t spare = std::min(most_control_frames + receive_batch, depth / 2);
@@ -61,7 +67,7 @@ Region<const std::byte> register_any_memory(const ProtectionDomain& pd) {
 MessengerLink::MessengerLink(Channel channel, const MessengerOptions& options)
     : core_(*vetted(channel, options).core_),
       taken_(core_.receives.posted),
-      depth_(std::min<std::size_t>(core_.receives.depth, most_receives)),
+      depth_(receives_to_keep(channel)),
       receive_batch_(std::clamp<std::size_t>(depth_ / 8, 1, longest_receive_chain)),
       slot_mask_(std::bit_ceil(depth_) - 1),
       channel_(std::move(channel)) {

@@ -29,6 +29,12 @@ inline bool same(std::span<const std::byte> a, std::span<const std::byte> b) {
   return a.size() == b.size() && (a.empty() || std::memcmp(a.data(), b.data(), a.size()) == 0);
 }
 
+template <class T>
+T required(std::optional<T> value) {
+  if (!value) throw std::runtime_error("a value was expected, and none came");
+  return std::move(*value);
+}
+
 /// Polls `done` until it holds, for up to `patience`.
 template <class Done>
 bool eventually(Done done) {
@@ -70,9 +76,8 @@ class MessengerPairTest : public DeviceTest {
   }
 
   void expect_next(std::size_t size, std::uint64_t seed = 0) {
-    const auto message = far.receive_bytes(patience);
-    ASSERT_TRUE(message.has_value());
-    EXPECT_TRUE(same(*message, message_of(size, seed))) << size << " bytes, seed " << seed;
+    const Bytes message = required(far.receive_bytes(patience));
+    EXPECT_TRUE(same(message, message_of(size, seed))) << size << " bytes, seed " << seed;
   }
 
   /// Sends messages with the seeds 0, 1, ... until `far` has no room, and returns how many.

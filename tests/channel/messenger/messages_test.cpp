@@ -1,8 +1,10 @@
 #include <random>
 
 #include <verbena/channel/poller.hpp>
+#include <verbena/verbs/device_memory.hpp>
 
 #include "channel/messenger/fixture.hpp"
+#include "net/stranger.hpp"
 
 namespace verbena::test {
 namespace {
@@ -112,7 +114,7 @@ TEST_P(Messages, ABorrowedMessageStaysPutWhileTheSenderGoesOn) {
     const auto borrowed = far.borrow(patience);
     const std::uint64_t count = fill_far(size);
     far.send("meanwhile"sv, patience);
-    EXPECT_TRUE(same(borrowed.value(), message_of(size, 99)));
+    EXPECT_TRUE(same(required(borrowed), message_of(size, 99)));
     far.release();
     for (std::uint64_t i = 0; i < count; ++i) expect_next(size, i);
   }
@@ -146,6 +148,16 @@ TEST_P(Messages, RegisteredMemoryIsSentInPlace) {
   auto foreign = context.allocate_pd().allocate(100);
   EXPECT_THAT([&] { near.send_in_place(foreign); }, ThrowsError(Errc::foreign_region));
   expect_carried(8);
+}
+
+TEST_P(Messages, MemoryThatTheCpuCannotReachGoesOnlyInPlace) {
+  VERBENA_NEEDS(device_memory);
+  const DeviceMemory memory = context.allocate_device_memory(8);
+  memory.copy_in(0, message_of(8));
+  const OpaqueRegion region = pd.register_memory(memory);
+  EXPECT_THAT([&] { near.send(region.all()); }, ThrowsError(Errc::invalid_argument, "in_place"));
+  near.send_in_place(region, patience);
+  expect_next(8);
 }
 
 TEST_P(Messages, ABatchNeedsAtMostOneRequestForSixteenSmallMessages) {
@@ -339,10 +351,9 @@ TEST_P(Messages, APollerReportsEveryStepOfALargeMessage) {
   Bytes buffer(large);
   bool is_sent = near.try_send(sent);
   for (bool is_received = false; !is_sent || !is_received;) {
-    const std::optional<PollEvent> event = poller.wait(patience);
-    ASSERT_TRUE(event.has_value());
-    if (event->token == 0) is_sent = is_sent || near.try_send(sent);
-    if (event->token == 1) is_received = is_received || far.try_receive(buffer).has_message();
+    const std::uint64_t token = required(poller.wait(patience)).token;
+    if (token == 0) is_sent = is_sent || near.try_send(sent);
+    if (token == 1) is_received = is_received || far.try_receive(buffer).has_message();
   }
   EXPECT_TRUE(same(buffer, sent));
 }
@@ -365,6 +376,11 @@ TEST_P(MessagesOnImitations, ADeviceThatInlinesNothing) {
 TEST_P(MessagesOnImitations, ADeviceThatCarriesOnlyShortMessages) {
   expect_all_sizes_on({.name = "short0", .max_message_bytes = 5000});
   EXPECT_EQ(near.ring_bytes(), 4096);
+}
+
+TEST_P(MessagesOnImitations, EachEndPinsAtMost256KiB) {
+  const ScopedLimit limit(RLIMIT_MEMLOCK, 2 * (rlim_t{256} << 10));
+  expect_all_sizes_on({.name = "pinning0", .pins_memory = true});
 }
 
 TEST_P(MessagesOnImitations, ADeviceThatReadsMemoryLate) {

@@ -34,7 +34,7 @@ VERBENA_ON_DEVICE(MessengerPeers);
 class Mirrors {
  public:
   /// No multiple of a ring or a piece, so a piece that is lost or repeated shifts the contents.
-  static constexpr std::size_t period = 1021 * 4096;
+  static constexpr std::size_t period = std::size_t{1021} * 4096;
 
   explicit Mirrors(std::size_t bytes) : bytes_(bytes) {
     const os::UniqueFd file(::memfd_create("mirrors", MFD_CLOEXEC));
@@ -91,7 +91,7 @@ TEST_P(MessengerPeers, AStartedReceiveAdvancesWhileASendBlocksAndTheOtherWayRoun
     EXPECT_TRUE(same(incoming, expected));
 
     PendingSend send = messenger.start_send(outgoing);
-    EXPECT_TRUE(same(messenger.borrow(patience).value(), expected));
+    EXPECT_TRUE(same(required(messenger.borrow(patience)), expected));
     send.wait(patience);
   });
 }
@@ -120,7 +120,7 @@ TEST_P(MessengerPeers, WhatPrecedesAShutdownIsThereAfterTheSenderHasExited) {
   Messenger messenger = messenger_over(child);
   child.join();
   for (std::uint64_t i = 0; i < 100; ++i) {
-    ASSERT_TRUE(same(messenger.borrow(patience).value(), message_of(i * i / 8, i))) << i;
+    ASSERT_TRUE(same(required(messenger.borrow(patience)), message_of(i * i / 8, i))) << i;
   }
   EXPECT_EQ(messenger.borrow(patience), std::nullopt);
 }
@@ -141,22 +141,23 @@ TEST_P(MessengerPeers, AKilledReceiverFailsTheSendThatWaitsForIt) {
 }
 
 TEST_P(MessengerPeers, AFrozenPeerCostsOnlyTimeouts) {
-  ChildProcess child([](SideChannel& parent) {
-    Messenger messenger = messenger_over(parent);
+  const ChannelOptions deep{.send_depth = 2048, .receive_depth = 2048};
+  ChildProcess child([&](SideChannel& parent) {
+    Messenger messenger = messenger_over(parent, deep);
     messenger.send({}, patience);
     std::uint64_t count = 0;
     while (const auto message = messenger.borrow(patience)) {
-      EXPECT_TRUE(same(*message, message_of(3000, count++)));
+      EXPECT_TRUE(same(*message, message_of(100, count++)));
     }
     parent.send(count);
   });
-  Messenger messenger = messenger_over(child);
+  Messenger messenger = messenger_over(child, deep);
   EXPECT_TRUE(messenger.try_borrow(patience).has_message());
   child.stop();
   std::uint64_t count = 0;
-  while (messenger.try_send(message_of(3000, count), 20ms)) ++count;
+  while (messenger.try_send(message_of(100, count), 20ms)) ++count;
   child.resume();
-  messenger.send(message_of(3000, count++), patience);
+  messenger.send(message_of(100, count++), patience);
   messenger.shutdown(patience);
   EXPECT_EQ(child.receive<std::uint64_t>(), count);
 }
@@ -170,7 +171,7 @@ TEST_P(MessengerPeers, ARestartedPeerReconnectsAndNothingStaleIsDelivered) {
           connect(open_device().allocate_pd(), address, {.secret = secret}, patience));
       messenger.send(message_of(8, life), patience);
       messenger.send(message_of(5000, life), patience);
-      EXPECT_TRUE(same(messenger.borrow(patience).value(), message_of(8, life)));
+      EXPECT_TRUE(same(required(messenger.borrow(patience)), message_of(8, life)));
       const Bytes last = message_of(1 << 20, life);
       PendingSend send = messenger.start_send(last);
       parent.meet();
@@ -195,12 +196,12 @@ TEST_P(MessengerPeers, ARestartedPeerReconnectsAndNothingStaleIsDelivered) {
   fresh.send(message_of(8, 1), patience);
   second.meet();
   for (const std::size_t size : {8U, 5000U, 1U << 20}) {
-    EXPECT_TRUE(same(fresh.borrow(patience).value(), message_of(size, 1))) << size;
+    EXPECT_TRUE(same(required(fresh.borrow(patience)), message_of(size, 1))) << size;
   }
   EXPECT_EQ(fresh.borrow(patience), std::nullopt);
 
   for (const std::size_t size : {8U, 5000U}) {
-    EXPECT_TRUE(same(old.borrow(patience).value(), message_of(size, 0))) << size;
+    EXPECT_TRUE(same(required(old.borrow(patience)), message_of(size, 0))) << size;
   }
   EXPECT_THAT([&] { return old.borrow(patience); }, ThrowsError(Errc::peer_lost));
 }
@@ -214,13 +215,14 @@ TEST_P(MessengerPeers, OnePollerServesManyAndOutlivesACrash) {
       Messenger messenger = messenger_over(parent);
       for (const std::size_t size : {8U, 0U, 3000U, 60'000U}) {
         messenger.send(message_of(size, i), patience);
-        EXPECT_TRUE(same(messenger.borrow(patience).value(), message_of(size, i)));
+        EXPECT_TRUE(same(required(messenger.borrow(patience)), message_of(size, i)));
       }
       i == 0 ? messenger.abort() : messenger.shutdown(patience);
     });
   }
   Poller poller(pd);
   std::vector<Messenger> messengers;
+  messengers.reserve(clients);
   for (ChildProcess& child : children) {
     messengers.emplace_back(
         channel_over(child, pd, {.poller = poller, .token = messengers.size()}));
@@ -228,7 +230,7 @@ TEST_P(MessengerPeers, OnePollerServesManyAndOutlivesACrash) {
 
   std::vector<std::string> endings(clients);
   for (std::size_t open = clients; open != 0;) {
-    const std::uint64_t token = poller.wait(patience).value().token;
+    const std::uint64_t token = required(poller.wait(patience)).token;
     Messenger& messenger = messengers[token];
     try {
       Receipt receipt;

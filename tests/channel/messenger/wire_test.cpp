@@ -128,7 +128,7 @@ class MessengerWire : public DeviceTest {
   MessengerWire() {
     auto [first, second] = channel_pair(pd, pd);
     raw = std::move(second);
-    raw_scope.emplace(raw);
+    raw_scope = std::make_unique<Scope>(raw);
     for (std::size_t i = 0; i < 32; ++i) raw_scope->receive(slots.slice(32 * i, 32));
     messenger = Messenger(std::move(first), {.ring_bytes = 4096});
   }
@@ -164,7 +164,7 @@ class MessengerWire : public DeviceTest {
   Buffer<std::byte> area = pd.allocate(8192, Remote::write);
   RemoteBytes their_area;
   Channel raw;
-  std::optional<Scope> raw_scope;
+  std::unique_ptr<Scope> raw_scope;
   Messenger messenger;
 };
 VERBENA_ON_DEVICE(MessengerWire);
