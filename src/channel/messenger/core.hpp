@@ -35,6 +35,16 @@ class MessengerCore {
     }
   }
 
+  /// The first wait of a blocking receive, with as little as can be between its end and the caller.
+  /// Returns whether it has waited and something has come.
+  bool wait_if_idle(Deadline deadline) {
+    if (link.has_arrival() || !receiver.is_starved() || started_send_) return false;
+    const std::uint64_t seen = link.progress();
+    sender.flush();
+    receiver.tidy();
+    return link.wait(seen, deadline);
+  }
+
   /// Hands every arrival to its direction. A violation ends the channel.
   void dispatch() noexcept {
     if (link.has_arrival()) dispatch_arrivals();

@@ -101,10 +101,10 @@ class MessengerLink {
   void poll() {
     if (!core_.reactor().poll()) core_.notice_farewell();
   }
-  /// Waits until `progress()` is no longer `seen`, or returns false at the deadline.
+  /// Waits until `progress()` is no longer `seen`, or returns false at the deadline. A peer that
+  /// closes wakes this with an empty message, for which a receive is always posted.
   bool wait(std::uint64_t seen, Deadline deadline) {
-    return core_.reactor().wait_until([&] { return progress() != seen || core_.notice_farewell(); },
-                                      deadline);
+    return core_.reactor().wait_until([&] { return progress() != seen; }, deadline);
   }
 
   // The end.

@@ -44,6 +44,9 @@ using detail::MessengerCore;
 
 [[gnu::noinline]] std::size_t receive_or_throw(MessengerCore& core, std::span<std::byte> into,
                                                Deadline deadline) {
+  if (core.wait_if_idle(deadline)) {
+    if (const std::size_t size = core.receiver.receive_quickly(into)) return size;
+  }
   const Receipt receipt = receive_slowly(core, into, deadline);
   if (receipt.has_message()) return receipt.size;
   if (receipt.status != Receipt::Status::not_yet) {
