@@ -3,6 +3,11 @@
 
 namespace verbena {
 
+std::chrono::milliseconds ChannelOptions::probe_interval_on(const Context& context) const noexcept {
+  using namespace std::chrono_literals;
+  return probe_interval.value_or(context.device().is_embedded() ? 250ms : 1000ms);
+}
+
 Channel::Channel(detail::CoreRef core) noexcept : core_(std::move(core)) {
   if (core_) core_->owner = this;
 }

@@ -13,7 +13,8 @@ namespace verbena::detail {
 namespace {
 
 constexpr std::uint32_t default_depth = 256;
-constexpr std::uint32_t default_poller_depth = 64;
+/// With the probe's slot and a driver's own, this stays within a ring of 64.
+constexpr std::uint32_t default_poller_depth = 60;
 constexpr std::uint32_t default_slices = 4;
 constexpr std::uint32_t most_depth = 1U << 24;
 constexpr std::uint32_t longest_signal_interval = 64;
@@ -52,7 +53,8 @@ ChannelCore::ChannelCore(const ProtectionDomain& pd, const ChannelOptions& optio
     refuse_options("the poller was made for another context than the domain's");
   }
   if (options.queue_pair.srq != nullptr) refuse_options("a channel has its own receive queue");
-  if (options.probe_interval.count() <= 0) refuse_options("probe_interval must be positive");
+  const std::chrono::milliseconds probe_interval = options.probe_interval_on(context);
+  if (probe_interval.count() <= 0) refuse_options("probe_interval must be positive");
 
   const ibv_device_attr& device = context.attributes();
   const std::uint32_t slots = std::min(static_cast<std::uint32_t>(device.max_qp_wr), most_depth);
@@ -78,7 +80,7 @@ ChannelCore::ChannelCore(const ProtectionDomain& pd, const ChannelOptions& optio
   receive_request_ = {.sg_list = &sge_, .num_sge = 1};
 
   if (!has_poller) reactor_ = std::make_shared<Reactor>(context, false);
-  seat_ = reactor_->join(*this, qp.send_depth + qp.receive_depth, options.probe_interval);
+  seat_ = reactor_->join(*this, qp.send_depth + qp.receive_depth, probe_interval);
   id_base_ = RequestId::base(seat_.index);
   try {
     prepared_ = pd.create_qp(reactor_->queues_[seat_.queue].cq, qp);

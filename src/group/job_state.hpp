@@ -29,7 +29,9 @@ class Errand {
 /// What a node, its subgroups and their barriers share.
 struct JobState {
   JobState(const ProtectionDomain& pd, Rank rank, std::size_t size, ChannelOptions options)
-      : channel_options(std::move(options)), mesh(pd, rank, size, channel_options) {}
+      : channel_options(std::move(options)),
+        probe_interval(channel_options.probe_interval_on(pd.context())),
+        mesh(pd, rank, size, channel_options) {}
 
   std::vector<Member> everyone() const {
     std::vector<Member> members(mesh.size());
@@ -38,6 +40,7 @@ struct JobState {
   }
 
   ChannelOptions channel_options;
+  std::chrono::milliseconds probe_interval;
   std::vector<std::string> hostnames;  ///< By rank.
   /// Whether this host, and whether any host, has more ranks than cores for them.
   bool is_crowded_here = false;

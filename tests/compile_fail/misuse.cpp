@@ -146,3 +146,36 @@ void requests_suit_their_queue_pair(RcQueuePair& reliable, UcQueuePair& connecte
   ExtendedPost(connected).write(local, remote);
   MISUSE(ExtendedPost(datagram).write(local, remote));
 }
+
+void a_channel_needs_a_handshake_and_has_one_owner(PreparedChannel& prepared, Channel& channel,
+                                                   ChannelEndpoint peer, Buffer<int>& buffer) {
+  channel.send(buffer);
+  MISUSE(prepared.send(buffer));
+  Scope scope(channel);
+  MISUSE(Scope early(prepared));
+  channel = std::move(prepared).handshake(peer);
+  MISUSE(channel = prepared.handshake(peer));
+  MISUSE(Channel copy = channel);
+  MISUSE(Scope moved = std::move(scope));
+  Pending<Received> arrival = channel.post_receive(buffer);
+  MISUSE(Pending<Received> twin = arrival);
+}
+
+void scopes_and_batches_refuse_what_channels_do(const ProtectionDomain& pd, Scope& scope,
+                                                ChannelBatch& batch, Buffer<int>& buffer,
+                                                const Buffer<int>& frozen, std::vector<int>& plain,
+                                                RemoteSpan<int> ints,
+                                                RemoteSpan<std::uint64_t> words) {
+  scope.receive(buffer);
+  MISUSE(scope.receive(frozen));
+  scope.send(frozen);
+  MISUSE(scope.send(plain));
+  MISUSE(scope.send(pd.allocate<int>(4)));
+  batch.read(buffer, ints);
+  MISUSE(batch.read(frozen, ints));
+  MISUSE(batch.write(pd.allocate<int>(4), ints));
+  scope.fetch_add(words, 1);
+  MISUSE(scope.fetch_add(ints, 1));
+  scope.write(buffer, ints, {.immediate = 1});
+  MISUSE(scope.read(buffer, ints, {.immediate = 1}));
+}

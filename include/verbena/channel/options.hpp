@@ -14,6 +14,7 @@
 
 namespace verbena {
 
+class Context;
 class Poller;
 class Reactor;
 
@@ -35,7 +36,7 @@ enum class Probe {
 };
 
 struct ChannelOptions {
-  /// How many sends, writes, reads and atomics may be in flight. 256, or 64 under a `Poller`.
+  /// How many sends, writes, reads and atomics may be in flight. 256, or 60 under a `Poller`.
   std::optional<std::uint32_t> send_depth;
   /// How many receives may be posted, with the same default.
   std::optional<std::uint32_t> receive_depth;
@@ -53,11 +54,15 @@ struct ChannelOptions {
   std::optional<Rank> rank;
 
   Probe probe = Probe::automatic;
-  /// The channels of a poller all use the shortest of their intervals.
-  std::chrono::milliseconds probe_interval{250};
+  /// One second, or 250 ms on the embedded device, where a probe costs next to nothing. The
+  /// channels of a poller all use the shortest of their intervals.
+  std::optional<std::chrono::milliseconds> probe_interval;
 
   /// MTU, timeouts, route and the like. Its depths and SGE counts give way to those above.
   QueuePairOptions queue_pair;
+
+  /// `probe_interval`, or its default on that device.
+  std::chrono::milliseconds probe_interval_on(const Context& context) const noexcept;
 };
 
 /// For a send or a write.

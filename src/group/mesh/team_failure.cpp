@@ -43,7 +43,7 @@ Deadline Team::tend() {
     if (mesh_.has_failed(members_[member].in_job)) fail_lost(member);
   }
 
-  const auto probe_interval = job_->channel_options.probe_interval;
+  const auto probe_interval = job_->probe_interval;
   if (!next_probe_) next_probe_ = now + probe_interval;
   if (now >= *next_probe_) {
     next_probe_ = now + probe_interval;
