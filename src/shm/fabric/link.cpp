@@ -49,12 +49,16 @@ bool Link::reserve_staging(Fragment& fragment) noexcept {
   return true;
 }
 
-[[gnu::noinline]] void Link::measure_distance() noexcept {
-  // The owner keeps writing this line. If it has not since the last look, try with the next send.
+std::uint32_t Link::fetch_consumed() noexcept {
+  if (!distance_is_due_) return consumed();
   std::uint32_t seen = 0;
-  const bool far = fetches_from_afar([&] { seen = consumed(); });
-  if (std::exchange(consumed_at_trial_, seen) != seen && seen != inbox_->writer.reusable)
+  const bool far = time_to_fetch([&] { seen = consumed(); }) >= far_load;
+  // Unless the owner has written the line since the last look, it was still in this cache.
+  if (seen != inbox_->writer.reusable) {
     owner_is_far_.vote(far);
+    distance_is_due_ = false;
+  }
+  return seen;
 }
 
 Bell* Link::bell() const noexcept {

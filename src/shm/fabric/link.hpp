@@ -65,6 +65,8 @@ class Link {
   [[nodiscard]] std::uint32_t consumed() const noexcept {
     return inbox_->progress.consumed.load(std::memory_order_acquire);
   }
+  /// The same for the first look in a while, which may also show how far away the owner is.
+  std::uint32_t fetch_consumed() noexcept;
   /// Lets `push` use the slots before `position` again.
   void reuse_up_to(std::uint32_t position) noexcept { inbox_->writer.reusable = position; }
 
@@ -119,7 +121,7 @@ class Link {
 
   /// A `fill` for a send in a burst, while both sides are hot. `fence` must follow soon.
   void fill_in_burst(std::byte* to, const std::byte* from, std::uint32_t bytes) noexcept {
-    if (owner_is_far_.is_due(bytes)) measure_distance();
+    distance_is_due_ = owner_is_far_.is_due(bytes);
     if (!owner_is_far_) return copy(to, from, bytes);
     if (unfenced_bytes_ >= most_unfenced_bytes || published() - fenced_ >= most_unfenced_slots)
       fence_now();
@@ -132,7 +134,8 @@ class Link {
 
   /// Memory of the inbox's node that this process can access itself. False if there is none.
   struct Place {
-    Permit permit;
+    const Grant* grant = nullptr;
+    std::uint64_t stamp = 0;
     std::uint32_t key = 0;
     std::uint64_t heap_offset = 0;
     std::byte* memory = nullptr;
@@ -148,7 +151,7 @@ class Link {
         permit.grant->heap_offset.load(std::memory_order_relaxed) + permit.offset;
     // The stamp is read again behind the busy flag, which vouches for the fields read before.
     std::atomic_thread_fence(std::memory_order_acquire);
-    return {permit, claim.key, offset, heap_->at(offset)};
+    return {permit.grant, permit.stamp, claim.key, offset, heap_->at(offset)};
   }
 
   /// Calls `function(std::byte*)` on the first `bytes` of `place`, at most `direct_chunk_bytes`.
@@ -160,10 +163,7 @@ class Link {
       full_fence();
     return behind_busy_flag(
         inbox_->busy, place.key, {place.heap_offset, bytes}, paired_,
-        [&] {
-          return open() &&
-                 place.permit.grant->stamp.load(std::memory_order_acquire) == place.permit.stamp;
-        },
+        [&] { return open() && place.grant->stamp.load(std::memory_order_acquire) == place.stamp; },
         [&] {
           function(place.memory);
           std::atomic_thread_fence(std::memory_order_acquire);
@@ -197,7 +197,6 @@ class Link {
     fence_streaming_stores();
     inbox_->fenced.store(fenced_ = published(), std::memory_order_release);
   }
-  void measure_distance() noexcept;
   bool reserve_staging(Fragment& fragment) noexcept;
   [[nodiscard]] Bell* bell() const noexcept;
 
@@ -208,7 +207,7 @@ class Link {
   bool wrote_ = false;
   std::uint32_t unfenced_bytes_ = 0;
   std::uint32_t fenced_ = first_count;
-  std::uint32_t consumed_at_trial_ = first_count;
+  bool distance_is_due_ = false;
   Verdict owner_is_far_;
   std::uint32_t queue_pair_;
   const Doorbell* via_;

@@ -75,9 +75,9 @@ void Requester::set_mood(Inbox::Mood mood) noexcept {
   if (!idle()) watch_stall();
 }
 
-void Requester::settle() noexcept {
+[[gnu::noinline]] void Requester::settle() noexcept {
   if (!attached()) return;
-  const std::uint32_t consumed = link_->consumed();
+  const std::uint32_t consumed = link_->fetch_consumed();
   credit_ =
       std::bit_cast<Inbox::Credit>(link_->inbox().progress.credit.load(std::memory_order_acquire));
   while (reliable_ && (!is_oldest() || in_inbox_)) {

@@ -87,7 +87,7 @@ void Copier::hold_trial(std::byte* to, const std::byte* from, std::size_t sample
     full_fence();  // Ordinary stores may be unfinished.
   };
   full_fence();
-  if (!fetches_from_afar([&] { finish_copy(false, 2 * sample - 1, 1); })) {
+  if (time_to_fetch([&] { finish_copy(false, 2 * sample - 1, 1); }) < far_store) {
     streams.vote(false);
     return copy(to, from, 2 * sample);
   }

@@ -93,17 +93,25 @@ class Verdict {
 template <class Function>
 std::chrono::nanoseconds time_of(Function function) noexcept {
   const auto start = std::chrono::steady_clock::now();
+#if defined(__x86_64__)
+  __builtin_ia32_lfence();  // Or the function would begin while the clock is being read.
+#endif
   function();
   return std::chrono::steady_clock::now() - start;
 }
 
-/// Whether `touch` fetches its cache line from a core that shares no cache with this one. Streamed
-/// bytes reach their reader through memory, which costs it nothing only if that is so.
+/// How long `touch` waits for its cache line: a second touch shows what the timing itself costs.
 template <class Touch>
-bool fetches_from_afar(Touch touch) noexcept {
+std::chrono::nanoseconds time_to_fetch(Touch touch) noexcept {
   const auto first = time_of(touch);
-  return first - time_of(touch) > std::chrono::nanoseconds(85);
+  return first - time_of(touch);
 }
+
+/// Longer than this, and the line came from a core that shares no cache with this one. Only then do
+/// streamed bytes, which travel through memory, cost their reader nothing. Part of a load's wait is
+/// hidden by speculation.
+inline constexpr std::chrono::nanoseconds far_store{85};
+inline constexpr std::chrono::nanoseconds far_load{40};
 
 /// Copies into memory that another core reads, with ordinary or streaming stores. The first win
 /// between cores that share a cache, and the second can be three times as fast between others.
