@@ -53,14 +53,11 @@ BarrierState::BarrierState(std::shared_ptr<JobState> job, std::uint64_t id,
                            std::vector<Member> members, BarrierAlgorithm algorithm)
     : team_(std::move(job), id, std::move(members)),
       algorithm_(choose(algorithm, team_)),
-      steps_(barrier_steps(algorithm_, team_.index(), team_.size())),
-      is_hub_(team_.prefers_star() && algorithm_ == BarrierAlgorithm::centralized &&
-              team_.index() == 0) {}
+      steps_(barrier_steps(algorithm_, team_.index(), team_.size())) {}
 
 BarrierState::~BarrierState() { leave_errands(); }
 
 bool BarrierState::take_steps() {
-  if (is_hub_ && next_step_ == 0 && !team_.has_all_letters()) return false;
   for (; next_step_ < steps_.size(); ++next_step_) {
     const BarrierStep step = steps_[next_step_];
     if (step.action == Action::signal) {

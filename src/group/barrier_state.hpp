@@ -48,7 +48,6 @@ class BarrierState final : private Errand {
   Team team_;
   BarrierAlgorithm algorithm_;
   std::vector<BarrierStep> steps_;
-  bool is_hub_;  ///< Of a star on a crowded host.
   std::size_t next_step_ = 0;
   Deadline due_;
   std::optional<net::EventSet> events_;

@@ -134,8 +134,7 @@ void all_reduce(Team& team, std::span<std::byte> data, detail::Reduction reducti
   if (data.size() > std::max(small_bytes, team.size() * most_letter_bytes)) {
     return all_reduce_by_ring(team, data, combine);
   }
-  const bool is_star = team.prefers_star() && !data.empty() && data.size() <= most_letter_bytes;
-  if (is_star && team.index() == 0) team.wait([&] { return team.has_all_letters(); });
+  const bool is_star = team.prefers_star() && data.size() <= most_letter_bytes;
   all_reduce_by_doubling(team, data, combine, is_star ? 1 : std::bit_floor(team.size()));
 }
 

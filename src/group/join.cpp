@@ -57,7 +57,6 @@ void survey_hosts(JobState& job, std::span<const Card> cards) {
     job.is_crowded_anywhere = true;
     job.is_crowded_here |= hostname == cards[job.mesh.rank()].hostname;
   }
-  if (job.is_crowded_here) job.mesh.tell_cpus();
 }
 
 void connect_peer(JobState& job, Rank peer, const Endpoint& remote) {

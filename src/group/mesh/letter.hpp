@@ -21,11 +21,8 @@ enum class Kind : std::uint8_t {
 
 /// What a letter belongs to. It travels as one word before the payload, and as the immediate.
 struct Label {
-  static constexpr unsigned round_bits = 22;
+  static constexpr unsigned round_bits = 28;
   static constexpr std::uint32_t round_mask = (1U << round_bits) - 1;
-
-  /// On the wire only, the immediate's top bits say which CPU the sender is on.
-  static constexpr unsigned cpu_shift = round_bits + 3;
 
   Label() noexcept = default;
   Label(std::uint64_t word, std::uint32_t immediate) noexcept : word(word), immediate(immediate) {}

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sched.h>
-
 #include <array>
 #include <chrono>
 #include <cstdint>
@@ -58,8 +56,6 @@ class Mesh {
 
   Rank rank() const noexcept { return rank_; }
   std::size_t size() const noexcept { return peers_.size(); }
-  /// Makes letters say where their sender runs, which only ranks that share CPUs care about.
-  void tell_cpus() noexcept { tells_cpu_ = true; }
   const ProtectionDomain& pd() const noexcept { return pd_; }
 
   const Endpoint& endpoint(Rank peer) const noexcept { return peers_[peer].prepared.endpoint(); }
@@ -81,9 +77,6 @@ class Mesh {
   /// What has come from the peer, oldest first, less notices.
   const Letters& inbox(Rank peer) const noexcept { return peers_[peer].inbox; }
   void discard(Rank peer, Letters::const_iterator letter) noexcept;
-
-  /// A guess, from the peer's last letter, whether it runs on the CPU that this thread is on.
-  bool shares_cpu(Rank peer) const noexcept { return peers_[peer].cpu == cpu_bits(); }
 
   /// Changes whenever a `present` or `quit` notice arrives.
   std::uint64_t notices() const noexcept { return notices_; }
@@ -124,7 +117,6 @@ class Mesh {
     Letters inbox;
     std::list<Queued> backlog;
     std::optional<Status> failure;
-    std::uint32_t cpu = 0;  ///< As `cpu_bits` gives it.
     bool is_ready = false;
     bool is_probed = false;
     /// The last few rounds in which it said that it was present, newest first.
@@ -132,9 +124,6 @@ class Mesh {
     PreparedQueuePair<QpType::rc> prepared;
   };
 
-  static std::uint32_t cpu_bits() noexcept {
-    return static_cast<std::uint32_t>(::sched_getcpu()) << Label::cpu_shift;
-  }
   static std::uint64_t id_of(Rank peer, Work work, std::uint32_t slot = 0) noexcept {
     return peer << 32 | static_cast<std::uint64_t>(work) << 16 | slot;
   }
@@ -155,7 +144,6 @@ class Mesh {
   std::uint32_t receive_depth_;
   std::uint32_t send_depth_;  ///< In letters. A power of two.
   bool is_draining_ = false;
-  bool tells_cpu_ = false;
   std::uint64_t notices_ = 0;
   std::vector<std::uint64_t> used_receives_;
   Letters spare_;

@@ -36,7 +36,7 @@ void Mesh::post(Rank to, Label label, std::span<const std::byte> payload, const 
   std::memcpy(wire.data(), &label.word, sizeof label.word);
   Letter::copy(wire.data() + sizeof label.word, payload);
   const bool fits_inline = wire.size() <= peer.inline_bytes;
-  request_.send(wire, label.immediate | (tells_cpu_ ? cpu_bits() : 0))
+  request_.send(wire, label.immediate)
       .id(id_of(to, Work::letter))
       .flags(fits_inline ? SendFlags::signaled | SendFlags::inline_data : SendFlags::signaled);
   if (parcel == nullptr) [[likely]] {
@@ -109,11 +109,9 @@ bool Mesh::take_completions() {
 
 void Mesh::file(Rank from, const Completion& completion) {
   used_receives_.push_back(completion.id());
-  const std::uint32_t immediate = completion.immediate().value_or(0);
-  Label label(0, immediate % (1U << Label::cpu_shift));
+  Label label(0, completion.immediate().value_or(0));
   if (completion.opcode() != Opcode::receive || completion.bytes() < sizeof label.word) return;
   Peer& peer = peers_[from];
-  peer.cpu = immediate - label.immediate;
   const std::span<const std::byte> wire = slot(peer, completion.id() & 0xffff, completion.bytes());
   std::memcpy(&label.word, wire.data(), sizeof label.word);
   const auto payload = wire.subspan(sizeof label.word);

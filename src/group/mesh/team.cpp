@@ -13,8 +13,6 @@ using namespace std::chrono_literals;
 
 /// Some microseconds of spinning between two offers of the core.
 constexpr std::uint32_t polls_per_rest = 512;
-/// Long enough for a few ranks to take their turns on another core.
-constexpr std::chrono::microseconds turn_time = 4us;
 /// Waking costs tens of microseconds, and one sleeper delays every member.
 constexpr std::chrono::milliseconds wakeful_time = 1ms;
 
@@ -41,7 +39,6 @@ void Team::begin(const char* operation, std::uint64_t signature, Deadline deadli
   operation_ = operation;
   deadline_ = deadline;
   is_in_round_ = true;
-  awaits_all_at_once_ = false;
   has_answered_ = false;
   roll_call_.reset();
   next_probe_.reset();
@@ -85,14 +82,6 @@ bool Team::try_end() {
   return true;
 }
 
-bool Team::has_all_letters() {
-  for (std::size_t member = 0; member < size(); ++member) {
-    if (member != index_) find_letter(member, Kind::data);
-  }
-  awaits_all_at_once_ = !awaited_.empty();
-  return awaited_.empty();
-}
-
 Team::Pace Team::first_pace() const noexcept {
   return {job_->is_crowded_here ? 1 : polls_per_rest};
 }
@@ -109,28 +98,13 @@ void Team::await_news(Pace& pace) {
   rest(pace);
 }
 
-bool Team::awaits_only_other_cpus() const noexcept {
-  const auto is_here = [this](std::size_t member) {
-    return mesh_.shares_cpu(members_[member].in_job);
-  };
-  return !awaited_.empty() && std::ranges::none_of(awaited_, is_here);
-}
-
 void Team::rest(Pace& pace) {
-  const auto now = Deadline::Clock::now();
-  if (pace.idle_since == Deadline::Clock::time_point{}) pace.idle_since = now;
-  const auto idle = now - pace.idle_since;
-  if (job_->is_crowded_here && idle < turn_time) {
-    // Giving up the core helps only if someone who is awaited needs it. Otherwise it costs this
-    // rank its turn, and all on the core a whole lap.
-    if (!awaits_all_at_once_ || !awaits_only_other_cpus()) ::sched_yield();
-    return;
-  }
-
   for (Errand* errand : job_->errands) errand->run();
   const Deadline due = tend();
   throw_if_failed();
-  if (idle < wakeful_time) {
+  const auto now = Deadline::Clock::now();
+  if (pace.idle_since == Deadline::Clock::time_point{}) pace.idle_since = now;
+  if (now - pace.idle_since < wakeful_time) {
     ::sched_yield();
     return;
   }

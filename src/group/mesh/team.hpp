@@ -57,10 +57,6 @@ class Team {
   Ticket send(std::size_t member, Kind kind, std::span<const std::byte> payload = {},
               const Parcel* parcel = nullptr);
 
-  /// Whether data has come from every other member. A wait that thus knows all whom it depends on
-  /// can tell whether yielding the core would help.
-  bool has_all_letters();
-
   /// Gives the payload of the member's next letter of that kind to `use`, if it has come.
   template <class Use>
   bool try_take(std::size_t member, Kind kind, std::size_t bytes, Use&& use) {
@@ -129,7 +125,6 @@ class Team {
   }
 
   Pace first_pace() const noexcept;
-  bool awaits_only_other_cpus() const noexcept;
   void await_news(Pace& pace);
   void rest(Pace& pace);
 
@@ -157,7 +152,6 @@ class Team {
 
   const char* operation_ = "";
   bool is_in_round_ = false;
-  bool awaits_all_at_once_ = false;
   bool has_answered_ = false;
   Deadline deadline_;
   std::optional<Deadline> roll_call_;
