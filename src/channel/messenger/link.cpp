@@ -6,6 +6,8 @@
 #include <array>
 #include <bit>
 
+#include "verbs/any_memory.hpp"
+
 namespace verbena::detail {
 namespace {
 
@@ -51,15 +53,6 @@ std::size_t receives_to_keep(const Channel& channel) {
 std::uint16_t frames_for(std::size_t depth, std::size_t receive_batch) {
   const std::size_t spare = std::min(most_control_frames + receive_batch, depth / 2);
   return static_cast<std::uint16_t>(depth - spare);
-}
-
-/// On the embedded device a post is a copy by this very thread, so staging would only add another.
-/// A NIC reads memory later, and faults its pages in slowly, so there this is empty.
-Region<const std::byte> register_any_memory(const ProtectionDomain& pd) {
-  if (!pd.context().device().is_embedded()) return {};
-  constexpr std::uintptr_t first = 4096;
-  const std::span everything(reinterpret_cast<const std::byte*>(first), PTRDIFF_MAX - first);
-  return pd.register_memory(everything, {.native_access = IBV_ACCESS_ON_DEMAND});
 }
 
 }  // namespace

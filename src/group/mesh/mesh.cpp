@@ -111,6 +111,16 @@ void Mesh::probe(Rank peer) {
   RcRequest<>().write({}, {}).id(id_of(peer, Work::probe)).post_on(target.queue_pair).check();
 }
 
+void Mesh::recall_loan() {
+  while (borrower_ && poll()) {
+  }
+  if (!borrower_) return;
+  if (const std::error_code error = peers_[*borrower_].queue_pair.set_error()) {
+    detail::fail(error, "stopping a queue pair", {});
+  }
+  while (borrower_) poll();
+}
+
 void Mesh::fail(Rank peer, Status status) {
   Peer& lost = peers_[peer];
   if (lost.failure) {

@@ -30,12 +30,14 @@ struct Ticket {
 struct Parcel {
   Slice<const std::byte> from;
   RemoteBytes to;
+  /// `from` is the caller's memory, and not the library's. See `Mesh::has_loan`.
+  bool is_loan = false;
 };
 
 /// One queue pair to every other rank of a job, apart from the user's channels, which carries the
 /// letters of all barriers and collectives. No call blocks: what cannot be posted yet is queued,
-/// and what arrives is filed until someone asks for it. Only a peer's failure ends its queue pair,
-/// never a timeout, so the survivors of a failure can still talk.
+/// and what arrives is filed until someone asks for it. A timeout leaves the queue pairs alone,
+/// so the survivors of a failure can still talk.
 ///
 /// Thread safety: one thread at a time.
 class Mesh {
@@ -72,6 +74,15 @@ class Mesh {
     return ticket.number <= peer.settled || peer.failure;
   }
 
+  /// Whether all that was posted to the peer has completed, so that a parcel would start at once.
+  bool is_idle(Rank peer) const noexcept {
+    return is_settled({peer, peers_[peer].posted}) && (!peers_[peer].is_probed || has_failed(peer));
+  }
+  /// Whether the device may still read a lent parcel. There is one at a time, to an idle peer.
+  bool has_loan() const noexcept { return borrower_.has_value(); }
+  /// Makes it stop, if need be by ending that peer's queue pair.
+  void recall_loan();
+
   /// Files some of what has arrived, and returns whether anything happened.
   bool poll();
   /// What has come from the peer, oldest first, less notices.
@@ -101,7 +112,7 @@ class Mesh {
   void remove_sleeper(net::EventSet& sleeper) noexcept { std::erase(sleepers_, &sleeper); }
 
  private:
-  enum class Work : std::uint8_t { receive, letter, parcel, probe };
+  enum class Work : std::uint8_t { receive, letter, parcel, loan, probe };
 
   struct Queued {
     Letter letter;
@@ -144,6 +155,7 @@ class Mesh {
   std::uint32_t receive_depth_;
   std::uint32_t send_depth_;  ///< In letters. A power of two.
   bool is_draining_ = false;
+  std::optional<Rank> borrower_;
   std::uint64_t notices_ = 0;
   std::vector<std::uint64_t> used_receives_;
   Letters spare_;

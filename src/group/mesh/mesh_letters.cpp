@@ -43,8 +43,11 @@ void Mesh::post(Rank to, Label label, std::span<const std::byte> payload, const 
     request_.post_on(peer.queue_pair).check();
   } else {
     RcRequest<> write;
-    write.write(parcel->from, parcel->to).id(id_of(to, Work::parcel)).flags(SendFlags::none);
+    write.write(parcel->from, parcel->to)
+        .id(id_of(to, parcel->is_loan ? Work::loan : Work::parcel))
+        .flags(parcel->is_loan ? SendFlags::signaled : SendFlags::none);
     write.chain(request_).post_on(peer.queue_pair).check();
+    if (parcel->is_loan) borrower_ = to;
   }
   ++peer.posted;
 }
@@ -87,6 +90,7 @@ bool Mesh::take_completions() {
     const Rank from = completion.id() >> 32;
     Peer& peer = peers_[from];
     const auto work = static_cast<Work>(completion.id() >> 16);
+    if (work == Work::loan) borrower_.reset();
     if (!completion.ok()) [[unlikely]] {
       any_failed = true;
     } else if (work == Work::receive) {
@@ -94,7 +98,7 @@ bool Mesh::take_completions() {
     } else if (work == Work::letter) {
       ++peer.settled;
       if (!peer.backlog.empty()) post_backlog(from);
-    } else {
+    } else if (work == Work::probe) {
       peer.is_probed = false;
     }
   }

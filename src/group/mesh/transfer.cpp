@@ -25,17 +25,17 @@ class ChunkTransfer {
 
   void run() {
     JobState& job = team_.job();
-    if (to_send_ != 0) staging_ = &job.scratch.staging(job.mesh);
+    if (to_send_ != 0) lent_ = job.scratch.lend(job.mesh, out_.bytes);
+    if (to_send_ != 0 && !lent_) staging_ = &job.scratch.staging(job.mesh);
     if (to_take_ != 0) {
       const Rank sender = team_.members()[in_.member].in_job;
       landing_ = &job.scratch.promise_landing(job.mesh, {sender, team_.id()});
       for (std::size_t chunk = 0; chunk < Scratch::chunks; ++chunk) grant(chunk);
     }
     while (sent_ < to_send_ || taken_ < to_take_) {
-      team_.wait([this] {
-        const bool has_sent = try_send();
-        return try_take() || has_sent;
-      });
+      team_.wait([this] { return try_send() || try_take(); });
+      team_.wait([&] { return !job.mesh.has_loan(); });
+      team_.attempt([this] { return try_take(); });
     }
     if (landing_ != nullptr) landing_->promise.reset();
   }
@@ -53,23 +53,31 @@ class ChunkTransfer {
         staging_->tickets, [this](Ticket ticket) { return team_.job().mesh.is_settled(ticket); });
     if (free == staging_->tickets.end()) return false;
     ticket_ = &*free;
-    staged_ =
+    const auto place =
         staging_->memory.slice(place_of(static_cast<std::size_t>(free - staging_->tickets.begin())),
                                length_of(sent_, out_.bytes.size()));
-    std::memcpy(staged_.data(), &out_.bytes[sent_ * chunk_bytes], staged_.size());
+    std::memcpy(place.data(), &out_.bytes[sent_ * chunk_bytes], place.size());
+    next_ = place;
     return true;
   }
 
+  /// Makes `next_` the next chunk, in memory that the device can read.
+  bool try_prepare() {
+    if (!lent_) return !next_.empty() || try_stage();
+    next_ = lent_->slice(sent_ * chunk_bytes, length_of(sent_, out_.bytes.size()));
+    return team_.job().mesh.is_idle(team_.members()[out_.member].in_job);
+  }
+
   bool try_send() {
-    if (sent_ == to_send_ || (staged_.empty() && !try_stage())) return false;
+    if (sent_ == to_send_ || !try_prepare()) return false;
     return team_.try_take(out_.member, Kind::grant, sizeof(Grant), [&](auto payload) {
       Grant room{};
       std::memcpy(&room, payload.data(), sizeof room);
-      const Parcel parcel{staged_,
-                          {room.address, staged_.size(), static_cast<std::uint32_t>(room.rkey)}};
-      *ticket_ = team_.send(out_.member, Kind::chunk, {}, &parcel);
+      const RemoteBytes to(room.address, next_.size(), static_cast<std::uint32_t>(room.rkey));
+      const Parcel parcel{std::exchange(next_, {}), to, lent_.has_value()};
+      const Ticket ticket = team_.send(out_.member, Kind::chunk, {}, &parcel);
+      if (!lent_) *ticket_ = ticket;
       ++sent_;
-      staged_ = {};
     });
   }
 
@@ -89,7 +97,8 @@ class ChunkTransfer {
   const std::size_t to_take_ = chunks_in(in_.bytes.size());
   std::size_t sent_ = 0;
   std::size_t taken_ = 0;
-  Slice<std::byte> staged_;  ///< The next chunk, once it has been copied.
+  std::optional<Slice<const std::byte>> lent_;  ///< All of `out_`, if it needs no staging.
+  Slice<const std::byte> next_;
   Ticket* ticket_ = nullptr;
   Scratch::Staging* staging_ = nullptr;
   Scratch::Landing* landing_ = nullptr;
