@@ -95,8 +95,8 @@ def messenger_rows(sizes: list[int]) -> Iterator[Row]:
     for kind in ["lat", "bw"]:
         for size in sizes:
             ours = replace(verbena(f"message-{kind}", size), knobs=[])
-            peer = ucx(f"send-{kind}", size, "caller")
-            yield Row(f"message-{kind}", size, "caller", ours, [peer])
+            peers = [peer(f"send-{kind}", size, "caller") for peer in (ucx, default_ucx)]
+            yield Row(f"message-{kind}", size, "caller", ours, peers)
 
 
 def perftest_rows() -> Iterator[Row]:
@@ -142,7 +142,8 @@ def mpirun_rows(sizes: list[int]) -> Iterator[Row]:
             knobs=list(knobs),
             times_cache_line=False,
         )
-        return Row(test, size, "caller", ours, [theirs], f"{ranks} ranks")
+        default = [replace(theirs, name="Open MPI default", knobs=[])] if knobs else []
+        return Row(test, size, "caller", ours, [theirs, *default], f"{ranks} ranks")
 
     def algorithms(collective: str, *numbers: int) -> Knob:
         """As `ompi_info --param coll tuned --level 9` numbers them, and the coll/sm component."""
@@ -163,7 +164,7 @@ def all_rows(sizes: list[int] | None) -> list[Row]:
     """At the usual sizes, or at these."""
     return [
         *channel_rows(sizes or SIZES),
-        *messenger_rows(sizes or SIZES),
+        *messenger_rows(sizes or [*SIZES, 64 * MIB]),
         *perftest_rows(),
         *coroutine_rows(),
         *mpirun_rows(sizes or [8, MIB]),

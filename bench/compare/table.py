@@ -13,7 +13,7 @@ COLUMNS = {
     "cores": 11,
     "rounds": 6,
     "Verbena": 11,
-    "peer": 12,
+    "peer": 16,
     "its figure": 11,
     "speed ratio": 11,
     "quartiles": 11,
