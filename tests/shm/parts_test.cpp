@@ -23,7 +23,7 @@ TEST(Copier, CopiesExactlyTheRangeAtAnySizeAndAlignment) {
   std::vector<std::byte> source(300'000);
   std::ranges::generate(source, [&] { return static_cast<std::byte>(random() | 1); });
   std::array<Copier, 2> copiers;
-  copiers[1].streams.fix_at_yes();
+  copiers[1].always_stream();
   for (std::size_t round = 0; round < 300; ++round) {
     const std::size_t bytes = round < 70 ? round : random() % (round % 2 == 0 ? 9'000 : 200'000);
     const std::size_t from = random() % 64;

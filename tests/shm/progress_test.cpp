@@ -163,7 +163,7 @@ TEST_P(ShmProgress, AStreamOfAllSizesArrivesInOrderThroughPausesOnBothSides) {
   }
 }
 
-TEST_P(ShmProgress, ABurstOfStreamedSendsArrivesWholeThoughItsSenderNeverCallsAgain) {
+TEST_P(ShmProgress, StreamedSendsArriveWholeThoughTheirSenderNeverCallsAgain) {
   constexpr std::size_t burst = 40;
   constexpr std::size_t count = 501;
   constexpr std::uint64_t rounds = 20;

@@ -123,9 +123,8 @@ struct Header {
     with_immediate = 1,
     with_invalidate = 2,
     solicited = 4,
-    staged = 8,     ///< The slot holds a `Fragment`, not the payload.
-    odd_lap = 16,   ///< Flips each time round the ring, which marks the slot as new.
-    unfenced = 32,  ///< The payload may still be on its way: see `Inbox::fenced`.
+    staged = 8,    ///< The slot holds a `Fragment`, not the payload.
+    odd_lap = 16,  ///< Flips each time round the ring, which marks the slot as new.
   };
 
   std::uint32_t length;  ///< Of the whole message.
@@ -234,11 +233,6 @@ struct Inbox {
     std::atomic<bool> evicted;  ///< Set by the owner: the access went to pages that it has left.
   } busy;
 
-  /// The payloads of the slots before this one are complete. A fence after each streamed payload
-  /// would take as long as its copy, so a burst of sends shares one. If the burst ends without it,
-  /// the owner supplies a heavy fence.
-  alignas(apart) std::atomic<std::uint32_t> fenced;
-
   /// The requester's own notes. They are here so that the many senders to a datagram queue pair
   /// can take turns with them.
   struct alignas(apart) Writer {
@@ -261,7 +255,7 @@ struct Inbox {
   };
 
   void start_counters() noexcept {
-    fenced = progress.consumed = writer.published = writer.reusable = first_count;
+    progress.consumed = writer.published = writer.reusable = first_count;
     progress.credit = std::bit_cast<std::uint64_t>(Credit{first_count, 0});
     writer.staged = 0U - staging_bytes;
   }

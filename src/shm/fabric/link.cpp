@@ -26,7 +26,6 @@ bool Link::attach() noexcept {
 }
 
 void Link::detach() noexcept {
-  fence();
   if (attached()) ++std::exchange(inbox_, nullptr)->notices.detachments;
 }
 
@@ -47,18 +46,6 @@ bool Link::reserve_staging(Fragment& fragment) noexcept {
   fragment.staging_line = static_cast<std::uint16_t>(start % Inbox::staging_bytes / line_bytes);
   writer.staged = start + bytes;
   return true;
-}
-
-std::uint32_t Link::fetch_consumed() noexcept {
-  if (!distance_is_due_) return consumed();
-  std::uint32_t seen = 0;
-  const bool far = time_to_fetch([&] { seen = consumed(); }) >= far_load;
-  // Unless the owner has written the line since the last look, it was still in this cache.
-  if (seen != inbox_->writer.reusable) {
-    owner_is_far_.vote(far);
-    distance_is_due_ = false;
-  }
-  return seen;
 }
 
 Bell* Link::bell() const noexcept {

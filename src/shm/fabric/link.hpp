@@ -65,8 +65,6 @@ class Link {
   [[nodiscard]] std::uint32_t consumed() const noexcept {
     return inbox_->progress.consumed.load(std::memory_order_acquire);
   }
-  /// The same for the first look in a while, which may also show how far away the owner is.
-  std::uint32_t fetch_consumed() noexcept;
   /// Lets `push` use the slots before `position` again.
   void reuse_up_to(std::uint32_t position) noexcept { inbox_->writer.reusable = position; }
 
@@ -90,7 +88,7 @@ class Link {
       fragment = {offset, static_cast<std::uint16_t>(bytes), 0};
       if (!reserve_staging(fragment)) return false;
       fill(inbox.staged(fragment));
-      header.flags |= unfenced_bytes_ != 0 ? Header::staged | Header::unfenced : Header::staged;
+      header.flags |= Header::staged;
     }
 
     // The reader may be spinning on this line, so its stores go out together.
@@ -117,19 +115,6 @@ class Link {
   void note_time() const noexcept {
     if (terms().wants_times)
       inbox_->arrived_at[published() % Inbox::slot_count] = std::chrono::steady_clock::now();
-  }
-
-  /// A `fill` for a send in a burst, while both sides are hot. `fence` must follow soon.
-  void fill_in_burst(std::byte* to, const std::byte* from, std::uint32_t bytes) noexcept {
-    distance_is_due_ = owner_is_far_.is_due(bytes);
-    if (!owner_is_far_) return copy(to, from, bytes);
-    if (unfenced_bytes_ >= most_unfenced_bytes || published() - fenced_ >= most_unfenced_slots)
-      fence_now();
-    stream_whole_lines(to, from, bytes);
-    unfenced_bytes_ += bytes;
-  }
-  void fence() noexcept {
-    if (unfenced_bytes_ != 0) fence_now();
   }
 
   /// Memory of the inbox's node that this process can access itself. False if there is none.
@@ -180,8 +165,8 @@ class Link {
   void demand_service() const noexcept;
 
   void always_stream() noexcept {
-    for (Verdict* each : {&to_staging.streams, &to_memory.streams, &owner_is_far_})
-      each->fix_at_yes();
+    to_staging.always_stream();
+    to_memory.always_stream();
   }
 
   Copier to_staging;
@@ -189,14 +174,7 @@ class Link {
 
  private:
   static constexpr std::uint32_t slots_ahead = 12;
-  static constexpr std::uint32_t most_unfenced_bytes = 64 * 1024;
-  static constexpr std::uint32_t most_unfenced_slots = 128;
 
-  void fence_now() noexcept {
-    unfenced_bytes_ = 0;
-    fence_streaming_stores();
-    inbox_->fenced.store(fenced_ = published(), std::memory_order_release);
-  }
   bool reserve_staging(Fragment& fragment) noexcept;
   [[nodiscard]] Bell* bell() const noexcept;
 
@@ -205,10 +183,6 @@ class Link {
   HeapView* heap_ = nullptr;
   bool paired_ = false;
   bool wrote_ = false;
-  std::uint32_t unfenced_bytes_ = 0;
-  std::uint32_t fenced_ = first_count;
-  bool distance_is_due_ = false;
-  Verdict owner_is_far_;
   std::uint32_t queue_pair_;
   const Doorbell* via_;
   std::shared_ptr<Peer> peer_;

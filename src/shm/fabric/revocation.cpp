@@ -14,6 +14,8 @@ namespace {
 
 /// A chunk takes microseconds. This leaves time for a requester that was only preempted.
 constexpr std::chrono::milliseconds patience_with_a_copy{200};
+/// A requester that is killed in mid-copy never fences its streaming stores.
+constexpr std::chrono::milliseconds time_for_unfenced_stores{5};
 
 struct Sighting {
   const InboxTable::Entry* entry;
@@ -26,9 +28,7 @@ struct Sighting {
     busy().evicted_epoch = epoch;
     busy().evicted = true;
   }
-  [[nodiscard]] bool over() const noexcept {
-    return busy().epoch != epoch || (entry->requester && entry->requester->gone());
-  }
+  [[nodiscard]] bool died() const noexcept { return entry->requester && entry->requester->gone(); }
 };
 
 /// The accesses that `concerns` selects and that have not ended within the patience.
@@ -46,12 +46,19 @@ std::vector<Sighting> stuck_among(const Entries& entries, Concerns concerns) {
   }
   if (seen.empty()) return seen;
 
+  bool any_died = false;
   const auto deadline = std::chrono::steady_clock::now() + patience_with_a_copy;
   spin_until([&] {
-    std::erase_if(seen, [](const Sighting& sighting) { return sighting.over(); });
+    std::erase_if(seen, [&](const Sighting& sighting) {
+      any_died |= sighting.died();
+      return sighting.busy().epoch != sighting.epoch || sighting.died();
+    });
     return seen.empty() || std::chrono::steady_clock::now() > deadline;
   });
-  heavy_fence();  // Interrupts any thread of a dead requester that has yet to notice.
+  if (any_died) {
+    heavy_fence();  // Interrupts any thread of the dead process that has yet to notice.
+    std::this_thread::sleep_for(time_for_unfenced_stores);
+  }
   return seen;
 }
 

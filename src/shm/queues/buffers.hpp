@@ -40,11 +40,6 @@ class Scattered {
     pieces_[count_++] = {memory, bytes};
   }
 
-  /// Null unless it is all in one piece.
-  [[nodiscard]] const std::byte* only() const noexcept {
-    return count_ == 1 ? pieces_[0].memory : nullptr;
-  }
-
   /// Checks and appends the first `bytes` of the list. Returns the claim that was refused, if any.
   std::optional<Claim> claim(const Directory& directory, Claimant claimant,
                              std::span<const ibv_sge> sges, std::uint32_t bytes,

@@ -67,7 +67,6 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
   void progress_when_polled() noexcept;
   [[gnu::always_inline]] void progress_while_hot() noexcept {
     if (!requester_->idle()) advance_sends_while_hot();
-    requester_->note_poll();
     if (responder_->has_arrivals()) responder_->advance(false);
   }
   static void cool(std::span<QueuePair* const> queue_pairs) noexcept;

@@ -77,7 +77,7 @@ void Requester::set_mood(Inbox::Mood mood) noexcept {
 
 [[gnu::noinline]] void Requester::settle() noexcept {
   if (!attached()) return;
-  const std::uint32_t consumed = link_->fetch_consumed();
+  const std::uint32_t consumed = link_->consumed();
   credit_ =
       std::bit_cast<Inbox::Credit>(link_->inbox().progress.credit.load(std::memory_order_acquire));
   while (reliable_ && (!is_oldest() || in_inbox_)) {

@@ -57,12 +57,6 @@ class Requester {
   /// Whether nothing that is unsettled has been put in the peer's inbox.
   [[nodiscard]] bool drained() const noexcept { return is_oldest() && !in_inbox_; }
   [[nodiscard]] std::uint32_t posted() const noexcept { return queue_.posted; }
-  /// For each poll of a hot queue pair.
-  [[gnu::always_inline]] void note_poll() noexcept {
-    if (burst_ == 0) return;
-    link_->fence();
-    if (std::exchange(posted_at_poll_, queue_.posted) == queue_.posted && idle()) burst_ = 0;
-  }
   void set_mood(Inbox::Mood mood) noexcept;
   /// When a queue that is not idle should advance again, even if the peer has not called.
   [[nodiscard]] Clock::time_point next_check() noexcept;
@@ -83,7 +77,6 @@ class Requester {
   /// Why the oldest request is waiting.
   enum class Stall : std::uint8_t { none, peer_is_working, unreachable, receiver_not_ready };
 
-  void stage(std::byte* to, const std::byte* from, std::uint32_t bytes) noexcept;
   bool take_shortcut(const ibv_send_wr& request) noexcept;
   [[nodiscard]] bool admits_shortcut(const ibv_send_wr& request) const noexcept;
   void follow_post() noexcept;
@@ -138,8 +131,6 @@ class Requester {
   bool reliable_;
   bool shortcuts_open_ = false;
   std::uint8_t news_ = 0;
-  std::uint32_t burst_ = 0;  ///< Sends since the program was last seen to wait for something else.
-  std::uint32_t posted_at_poll_ = first_count;
 
   /// Of the request that is being issued.
   bool in_inbox_ = false;

@@ -18,16 +18,6 @@ inline bool Requester::may_go_directly(unsigned right, std::uint32_t length) con
   return !could_overtake || length == 0 || link_->consumed() == link_->published();
 }
 
-/// Copies a whole message to its slot or to the staging area.
-inline void Requester::stage(std::byte* to, const std::byte* from, std::uint32_t bytes) noexcept {
-  if (bytes > Slot::room_for(Operation::send) && ++burst_ > 2 && queue_pair_.hot() &&
-      link_->terms().hot.load(std::memory_order_relaxed)) {
-    link_->fill_in_burst(to, from, bytes);
-  } else {
-    link_->to_staging(to, from, bytes);
-  }
-}
-
 [[gnu::always_inline]] inline bool Requester::is_sure_to_land(
     const Request& request) const noexcept {
   if (!request.predictable || reached(request.receive, credit_.receives)) return false;

@@ -249,8 +249,6 @@ Requester::Step Requester::transfer_by_inbox(Request& request, const Work& work,
       const std::uint32_t bytes = std::min(request.length - sent_, Inbox::fragment_bytes);
       if (!push(bytes, [&](std::byte* to) {
             if (operation == Operation::read) return;
-            if (local.only() != nullptr && request.length <= eager_bytes)
-              return stage(to, local.only() + sent_, bytes);
             local.gather(sent_, to, bytes, link_->to_staging);
           })) {
         return {Step::blocked};

@@ -28,7 +28,7 @@ inline bool Requester::push_whole(const ibv_send_wr& request, const std::byte* l
   const std::uint32_t slot = link_->published();
   const Envelope envelope = envelope_of(request, operation, length);
   const std::uint32_t bytes = placed ? 0 : length;
-  const auto fill = [&](std::byte* to) { stage(to, local, bytes); };
+  const auto fill = [&](std::byte* to) { link_->to_staging(to, local, bytes); };
   if (!link_->push(envelope, length - bytes, bytes, fill)) return false;
 
   const bool takes_receive = operation == Operation::send || request.opcode != IBV_WR_RDMA_WRITE;

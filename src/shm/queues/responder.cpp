@@ -8,9 +8,7 @@
 namespace verbena::shm {
 namespace {
 
-/// A requester that is still sending fences sooner than this.
-constexpr std::chrono::microseconds patience_with_a_burst{8};
-constexpr std::uint32_t slots_to_look_ahead = 2;
+constexpr std::uint32_t slots_to_look_ahead = 4;
 
 }  // namespace
 
@@ -233,30 +231,9 @@ void Responder::check_keys_again() noexcept {
   }
 }
 
-inline bool Responder::is_fenced(Header header, std::uint32_t position) noexcept {
-  const auto is_covered = [&] { return fenced_ - position - 1 < Inbox::slot_count; };
-  if ((header.flags & Header::unfenced) == 0 || is_covered()) return true;
-  fenced_ = inbox_.fenced.load(std::memory_order_acquire);
-  return is_covered();
-}
-
-/// Whether the next slot's payload is complete, if need be by this side's doing.
-bool Responder::await_fence(bool at_once) noexcept {
-  if (is_fenced(next_header(), position_)) return true;
-  if (!at_once) {
-    const auto now = Clock::now();
-    if (std::exchange(awaited_fence_, position_) != position_) awaited_since_ = now;
-    if (now - awaited_since_ < patience_with_a_burst) return false;
-  }
-  for (fenced_ = position_; inbox_.holds(fenced_);) ++fenced_;
-  heavy_fence();
-  return true;
-}
-
 /// `memcpy` reads a short payload in an order that the core's own prefetcher does not follow.
 inline void Responder::prefetch_payload(std::uint32_t position) const noexcept {
-  // A fence vouches that the slot is written and that fetching its payload is not premature.
-  if (fenced_ - position - 1 >= Inbox::slot_count) return;
+  if (!inbox_.holds(position)) return;
   Slot& slot = inbox_.slot(position);
   const Packet packet =
       unpack(slot, std::bit_cast<Header>(slot.header.load(std::memory_order_relaxed)));
@@ -268,8 +245,7 @@ inline void Responder::prefetch_payload(std::uint32_t position) const noexcept {
 /// A write with an immediate whose bytes the requester has checked and put in place.
 inline bool Responder::is_notice_of_write(Header header, const Slot& slot) const noexcept {
   constexpr unsigned wanted = Header::with_immediate | Header::staged;
-  return header.operation == Operation::write &&
-         (header.flags & (wanted | Header::unfenced)) == wanted &&
+  return header.operation == Operation::write && (header.flags & wanted) == wanted &&
          slot.fragment.offset == header.length && slot.fragment.bytes == 0 &&
          (inbox_.terms.rights.load(std::memory_order_relaxed) & remote_write) != 0;
 }
@@ -309,7 +285,7 @@ inline bool Responder::is_notice_of_write(Header header, const Slot& slot) const
       copy_small(receive.memory, slot.payload(Operation::send), header.length);
     } else {
       const Packet packet = unpack(slot, header);
-      if (!packet.is_last() || !is_fenced(header, first_slot + count)) break;
+      if (!packet.is_last()) break;
       prefetch_payload(first_slot + count + slots_to_look_ahead);
       Contiguous(receive.memory).scatter(packet.offset, packet.payload, packet.bytes);
     }
@@ -332,7 +308,7 @@ void Responder::advance(bool all) noexcept {
     }
     // Even a satisfied poll takes one slot, or send completions could starve the peer.
     const bool enough = !all && position_ != start && own_target_.completions->satisfied();
-    if (enough || !has_arrivals() || !await_fence(all) ||
+    if (enough || !has_arrivals() ||
         execute(inbox_.slot(position_), next_header()) != Outcome::consumed) {
       break;
     }
@@ -340,7 +316,6 @@ void Responder::advance(bool all) noexcept {
     inbox_.progress.consumed.store(++position_, std::memory_order_release);
   }
   if (position_ == start) return;
-  if (reached(position_, fenced_)) fenced_ = position_;  // Or it would come round again.
   inbox_.progress.consumed.store(position_, std::memory_order_release);
   tell_requester();
 }

@@ -118,8 +118,6 @@ class Responder {
     }
     return {header, slot, slot.fragment.offset, slot.fragment.bytes, inbox_.staged(slot.fragment)};
   }
-  bool is_fenced(Header header, std::uint32_t position) noexcept;
-  bool await_fence(bool at_once) noexcept;
   void prefetch_payload(std::uint32_t position) const noexcept;
   bool is_notice_of_write(Header header, const Slot& slot) const noexcept;
   void deliver_to_poll() noexcept;
@@ -163,9 +161,6 @@ class Responder {
   std::uint32_t floor_this_lap_ = ~0U;
   ReceiveQueue receives_;
   Target own_target_;
-  std::uint32_t fenced_ = first_count;
-  std::uint32_t awaited_fence_ = first_count - 1;
-  Clock::time_point awaited_since_;
   /// Messages that had to wait for a receive are dated from when they could go on.
   bool was_starved_ = false;
   Clock::time_point resumed_at_;

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -58,64 +56,13 @@ template <class Copy>
   copy_small(to + body, from + body, 8);
 }
 
-/// Copies with stores that bypass the caches, and so need not fetch each line from the core that
-/// last read it. `to` starts a cache line, the rest of the last line is overwritten, and there are
-/// at least eight bytes. No other fence than the next function orders these stores.
-void stream_whole_lines(std::byte* to, const std::byte* from, std::size_t bytes) noexcept;
-void fence_streaming_stores() noexcept;
-
-/// A choice that trials make, and that one spoilt by an interrupt or a page fault does not change.
-class Verdict {
- public:
-  explicit operator bool() const noexcept { return votes_ > 0; }
-
-  /// Whether to hold a trial with this copy.
-  bool is_due(std::size_t bytes) noexcept {
-    const std::size_t counted = std::max<std::size_t>(bytes, 512);
-    if (counted >= bytes_until_trial_) return true;
-    bytes_until_trial_ -= counted;
-    return false;
-  }
-  void vote(bool yes) noexcept {
-    votes_ = std::clamp(votes_ + (yes ? 1 : -1), -3, 3);
-    bytes_until_trial_ = 1U << 20;
-  }
-  void fix_at_yes() noexcept {
-    votes_ = 1;
-    bytes_until_trial_ = SIZE_MAX;
-  }
-
- private:
-  std::size_t bytes_until_trial_ = 0;
-  int votes_ = 0;
-};
-
-template <class Function>
-std::chrono::nanoseconds time_of(Function function) noexcept {
-  const auto start = std::chrono::steady_clock::now();
-#if defined(__x86_64__)
-  __builtin_ia32_lfence();  // Or the function would begin while the clock is being read.
-#endif
-  function();
-  return std::chrono::steady_clock::now() - start;
-}
-
-/// How long `touch` waits for its cache line: a second touch shows what the timing itself costs.
-template <class Touch>
-std::chrono::nanoseconds time_to_fetch(Touch touch) noexcept {
-  const auto first = time_of(touch);
-  return first - time_of(touch);
-}
-
-/// Longer than this, and the line came from a core that shares no cache with this one. Only then do
-/// streamed bytes, which travel through memory, cost their reader nothing. Part of a load's wait is
-/// hidden by speculation.
-inline constexpr std::chrono::nanoseconds far_store{85};
-inline constexpr std::chrono::nanoseconds far_load{40};
-
 /// Copies into memory that another core reads, with ordinary or streaming stores. The first win
 /// between cores that share a cache, and the second can be three times as fast between others.
 /// Threads move, so now and then it times a part of a copy each way.
+///
+/// Streaming stores are fenced before the copy returns, though that takes as long as copying 4 KiB.
+/// The fence cannot be left for later: only this core can issue it, and on AMD Zen 5 the interrupt
+/// of a heavy fence was seen to leave such stores unfinished.
 class Copier {
  public:
   [[gnu::always_inline]] void operator()(std::byte* to, const std::byte* from,
@@ -124,15 +71,21 @@ class Copier {
     copy_large(to, from, bytes);
   }
 
-  Verdict streams;
+  /// Ends the trials, so that the streaming path can be tested between any two cores.
+  void always_stream() noexcept {
+    votes_for_streaming_ = 1;
+    bytes_until_trial_ = SIZE_MAX;
+  }
 
  private:
-  /// Below this, waiting for streaming stores to complete costs more than they save.
+  /// Below this, the fence costs more than streaming saves.
   static constexpr std::size_t least_streamed = 4000;
 
   void copy_large(std::byte* to, const std::byte* from, std::size_t bytes) noexcept;
-  void hold_trial(std::byte* to, const std::byte* from, std::size_t sample) noexcept;
+  bool streaming_wins(std::byte* to, const std::byte* from, std::size_t sample) noexcept;
 
+  std::size_t bytes_until_trial_ = 0;
+  int votes_for_streaming_ = 0;
   bool streaming_goes_first_ = false;
 };
 
