@@ -4,7 +4,8 @@
 #include <sys/eventfd.h>
 
 #include <cerrno>
-#include <thread>
+
+#include "os/background_thread.hpp"
 
 namespace verbena::net {
 namespace {
@@ -36,7 +37,7 @@ void Lookup::start() {
   std::packaged_task task([address = address_] { return resolve(address); });
   auto result = task.get_future();
   try {
-    std::thread([task = std::move(task), signal]() mutable {
+    os::start_background_thread("verbena-lookup", [task = std::move(task), signal]() mutable {
       task();
       ::eventfd_write(signal->get(), 1);
     }).detach();

@@ -8,6 +8,7 @@ set_target_properties(group_rank PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_B
 
 find_package(Python3 3.11 REQUIRED)
 set(launchers_test ${CMAKE_COMMAND} -E env VERBENA=$<TARGET_FILE:verbena_cli>
+    LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/pmix_leaks.txt:print_suppressions=0
     RANK_PROGRAM=$<TARGET_FILE:group_rank> EXAMPLE=$<TARGET_FILE:heat>
     ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/launchers_test.py)
 set(suites OnDevice Launch HostsFile)

@@ -4,9 +4,7 @@
 #include <pthread.h>
 #include <sys/epoll.h>
 
-#include <csignal>
-#include <thread>
-
+#include "os/background_thread.hpp"
 #include "preload/cm/id.hpp"
 #include "preload/real.hpp"
 #include "preload/refusal.hpp"
@@ -54,14 +52,9 @@ rdma_event_channel* Hub::real_channel() {
 void Hub::watch(int fd, Id* id) {
   if (!epoll_) {
     epoll_ = os::UniqueFd(checked(::epoll_create1(EPOLL_CLOEXEC), "epoll_create1"));
-    sigset_t all;
-    sigset_t before;
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_SETMASK, &all,
-                      &before);  // The program's signals are not for this thread.
-    const int failed =
-        attempt("starting a thread", [&] { std::thread(&Hub::serve, this).detach(); });
-    ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    const int failed = attempt("starting a thread", [&] {
+      os::start_background_thread("verbena-cm", [this] { serve(); }).detach();
+    });
     if (failed != 0) {
       epoll_ = {};
       refuse(EAGAIN, "the connection manager has no thread");
@@ -74,7 +67,6 @@ void Hub::watch(int fd, Id* id) {
 void Hub::unwatch(int fd) noexcept { ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr); }
 
 void Hub::serve() {
-  ::pthread_setname_np(::pthread_self(), "verbena-cm");
   for (;;) {
     epoll_event ready{};
     const int count = ::epoll_wait(epoll_.get(), &ready, 1, -1);

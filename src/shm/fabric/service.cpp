@@ -2,15 +2,14 @@
 
 #include <linux/futex.h>
 #include <poll.h>
-#include <pthread.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <bit>
-#include <csignal>
 #include <random>
 
+#include "os/background_thread.hpp"
 #include "shm/system/fence.hpp"
 #include "shm/system/refusal.hpp"
 
@@ -69,23 +68,6 @@ void ask_for_short_turns() noexcept {
   ::syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
-/// A thread that is started in this scope never runs the program's signal handlers.
-class SignalsBlocked {
- public:
-  SignalsBlocked() noexcept {
-    sigset_t all;
-    ::sigfillset(&all);
-    for (const int fault : {SIGSEGV, SIGBUS}) ::sigdelset(&all, fault);
-    ::pthread_sigmask(SIG_SETMASK, &all, &before_);
-  }
-  ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-  SignalsBlocked(const SignalsBlocked&) = delete;
-  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
-
- private:
-  sigset_t before_{};
-};
-
 }  // namespace
 
 Service::Service(Heap& heap) : heap_(heap), directory_(heap.directory()) {
@@ -98,8 +80,7 @@ Service::Service(Heap& heap) : heap_(heap), directory_(heap.directory()) {
   }
   directory_.service_doorbell = doorbell_.number();
   directory_.has_heavy_fence = has_heavy_fence;
-  const SignalsBlocked blocked;
-  thread_ = std::thread([this] { run(); });
+  thread_ = os::start_background_thread("verbena-shm", [this] { run(); });
 }
 
 Service::~Service() {
@@ -143,7 +124,6 @@ void Service::abandon() noexcept {
 }
 
 void Service::run() noexcept {
-  ::pthread_setname_np(::pthread_self(), "verbena-shm");
   ask_for_short_turns();
   const Lifeline lifeline(directory_.lifeline);
   while (!stopping_) {
