@@ -125,7 +125,12 @@ struct Header {
     solicited = 4,
     staged = 8,    ///< The slot holds a `Fragment`, not the payload.
     odd_lap = 16,  ///< Flips each time round the ring, which marks the slot as new.
+    heard =
+        0xc0,  ///< The low bits of how many slots the sender had consumed in the other direction.
   };
+  static constexpr std::uint8_t heard_flags(std::uint32_t slots) {
+    return static_cast<std::uint8_t>(slots << 6);
+  }
 
   std::uint32_t length;  ///< Of the whole message.
   Operation operation;

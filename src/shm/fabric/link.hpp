@@ -105,6 +105,7 @@ class Link {
     header.flags |= Inbox::lap_flag(position);
     slot.header.store(std::bit_cast<std::uint64_t>(header), std::memory_order_release);
     writer.published = position + 1;
+    sent_in_slot_ = fits;
     // Twice, since the reader's own prefetcher may take a line back before it is written.
     prefetch_for_store(&inbox.slot(position + slots_ahead));
     prefetch_for_store(&inbox.slot(position + slots_ahead / 2));
@@ -115,6 +116,15 @@ class Link {
   void note_time() const noexcept {
     if (terms().wants_times)
       inbox_->arrived_at[published() % Inbox::slot_count] = std::chrono::steady_clock::now();
+  }
+
+  /// For when something arrives from the owner. If it answers a message that fitted in a slot,
+  /// another such message is likely, and its cache line can travel while the program handles the
+  /// arrival. A longer one takes so long that the owner's polls would have the line back.
+  void prepare_reply(Header arrival) noexcept {
+    if (std::exchange(sent_in_slot_, false) &&
+        (arrival.flags & Header::heard) == Header::heard_flags(published()))
+      prefetch_for_store(&inbox_->slot(published()));
   }
 
   /// Memory of the inbox's node that this process can access itself. False if there is none.
@@ -183,6 +193,7 @@ class Link {
   HeapView* heap_ = nullptr;
   bool paired_ = false;
   bool wrote_ = false;
+  bool sent_in_slot_ = false;
   std::uint32_t queue_pair_;
   const Doorbell* via_;
   std::shared_ptr<Peer> peer_;

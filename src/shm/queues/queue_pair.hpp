@@ -52,6 +52,7 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
   [[nodiscard]] std::uint32_t number() const noexcept { return claimant.queue_pair; }
   [[nodiscard]] ibv_qp_state current_state() const noexcept { return attributes_.qp_state; }
   [[nodiscard]] const ibv_qp_attr& attributes() const noexcept { return attributes_; }
+  [[nodiscard]] std::uint32_t consumed() const noexcept { return responder_->consumed(); }
   [[nodiscard]] bool port_is_up() const noexcept { return port_is_up_; }
   [[nodiscard]] bool hot() const noexcept { return hot_.load(std::memory_order_relaxed); }
   [[nodiscard]] CompletionQueue& send_completions() const noexcept { return *send_cq_; }
@@ -67,7 +68,9 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
   void progress_when_polled() noexcept;
   [[gnu::always_inline]] void progress_while_hot() noexcept {
     if (!requester_->idle()) advance_sends_while_hot();
-    if (responder_->has_arrivals()) responder_->advance(false);
+    if (!responder_->has_arrivals()) return;
+    requester_->prepare_reply(responder_->next_header());
+    responder_->advance(false);
   }
   static void cool(std::span<QueuePair* const> queue_pairs) noexcept;
   bool worked_since_last_asked() noexcept;

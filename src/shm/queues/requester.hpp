@@ -57,6 +57,9 @@ class Requester {
   /// Whether nothing that is unsettled has been put in the peer's inbox.
   [[nodiscard]] bool drained() const noexcept { return is_oldest() && !in_inbox_; }
   [[nodiscard]] std::uint32_t posted() const noexcept { return queue_.posted; }
+  void prepare_reply(Header arrival) noexcept {
+    if (shortcuts_open_) link_->prepare_reply(arrival);
+  }
   void set_mood(Inbox::Mood mood) noexcept;
   /// When a queue that is not idle should advance again, even if the peer has not called.
   [[nodiscard]] Clock::time_point next_check() noexcept;

@@ -26,7 +26,8 @@ inline bool Requester::push_whole(const ibv_send_wr& request, const std::byte* l
                                   std::uint32_t length, bool placed) noexcept {
   if (!reliable_ && !link_->open()) return false;  // The peer may have a new inbox.
   const std::uint32_t slot = link_->published();
-  const Envelope envelope = envelope_of(request, operation, length);
+  Envelope envelope = envelope_of(request, operation, length);
+  envelope.header.flags |= Header::heard_flags(queue_pair_.consumed());
   const std::uint32_t bytes = placed ? 0 : length;
   const auto fill = [&](std::byte* to) { link_->to_staging(to, local, bytes); };
   if (!link_->push(envelope, length - bytes, bytes, fill)) return false;

@@ -31,6 +31,9 @@ class Responder {
   [[nodiscard]] Inbox& inbox() const noexcept { return inbox_; }
   [[nodiscard]] std::uint32_t consumed() const noexcept { return position_; }
   [[nodiscard]] bool has_arrivals() const noexcept { return inbox_.holds(position_); }
+  [[nodiscard]] Header next_header() const noexcept {
+    return std::bit_cast<Header>(inbox_.slot(position_).header.load(std::memory_order_acquire));
+  }
   /// Whether the next thing in the inbox is a one-sided request.
   [[nodiscard]] bool has_chore() const noexcept {
     return has_arrivals() && right_for(next_header().operation) != local_write;
@@ -100,9 +103,6 @@ class Responder {
 
   enum class Outcome : std::uint8_t { consumed, starved, stopped };
 
-  [[nodiscard]] Header next_header() const noexcept {
-    return std::bit_cast<Header>(inbox_.slot(position_).header.load(std::memory_order_acquire));
-  }
   void advertise(ibv_sge usable) noexcept;
   void advertise_list(std::span<const ibv_sge> sges) noexcept;
   void publish_credit() noexcept;
