@@ -169,6 +169,8 @@ void scopes_and_batches_refuse_what_channels_do(const ProtectionDomain& pd, Scop
   scope.receive(buffer);
   MISUSE(scope.receive(frozen));
   scope.send(frozen);
+  const auto registered = pd.register_memory(plain);
+  scope.send(registered);
   MISUSE(scope.send(plain));
   MISUSE(scope.send(pd.allocate<int>(4)));
   batch.read(buffer, ints);

@@ -16,7 +16,9 @@
 
 namespace verbena::test {
 
-inline Secret job_secret() { return Secret::from_text("the secret of the group tests, long enough"); }
+inline Secret job_secret() {
+  return Secret::from_text("the secret of the group tests, long enough");
+}
 
 inline Address loopback(const os::ReservedPort& port) { return {"127.0.0.1", port.number()}; }
 

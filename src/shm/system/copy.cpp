@@ -85,7 +85,8 @@ bool Copier::streaming_wins(std::byte* to, const std::byte* from, std::size_t sa
   auto streamed = time_copy(streaming_goes_first_, to, from, sample);
   auto cached = time_copy(!streaming_goes_first_, to + sample, from + sample, sample);
   if (!streaming_goes_first_) std::swap(streamed, cached);
-  return streamed * 9 < cached * 8;  // A tie goes to ordinary stores.
+  // Ordinary stores must win clearly, since they leave the reader to fetch every line from afar.
+  return streamed < cached * 2;
 }
 
 }  // namespace verbena::shm
