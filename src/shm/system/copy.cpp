@@ -14,6 +14,7 @@ namespace {
 
 constexpr std::size_t bytes_between_trials = 1U << 20;
 constexpr std::size_t longest_sample = 1U << 14;
+constexpr std::size_t shortest_fair_sample = 1U << 12;
 /// One trial that a page fault or an interrupt has spoilt must not change the choice.
 constexpr int most_votes = 3;
 /// A line that takes longer comes from a core that shares no cache with this one. Only then do
@@ -85,8 +86,8 @@ bool Copier::streaming_wins(std::byte* to, const std::byte* from, std::size_t sa
   auto streamed = time_copy(streaming_goes_first_, to, from, sample);
   auto cached = time_copy(!streaming_goes_first_, to + sample, from + sample, sample);
   if (!streaming_goes_first_) std::swap(streamed, cached);
-  // Ordinary stores must win clearly, since they leave the reader to fetch every line from afar.
-  return streamed < cached * 2;
+  // Half of a short copy pays for a whole fence, and so looks worse than streaming is.
+  return sample < shortest_fair_sample ? streamed < cached * 2 : streamed * 9 < cached * 8;
 }
 
 }  // namespace verbena::shm
