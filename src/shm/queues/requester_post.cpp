@@ -195,7 +195,8 @@ inline void Requester::follow_post() noexcept {
 
 // The same shortcut as in `post`, compiled for the case where a few instructions show.
 [[gnu::flatten]] inline bool Requester::post_small_send(const ibv_send_wr& request) noexcept {
-  if (request.next != nullptr || request.opcode != IBV_WR_SEND || request.num_sge != 1 ||
+  const volatile ibv_send_wr& by_field = request;  // For the reason given at `load_by_field`.
+  if (request.next != nullptr || by_field.opcode != IBV_WR_SEND || by_field.num_sge != 1 ||
       !admits_shortcut(request)) {
     return false;
   }

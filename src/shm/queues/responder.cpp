@@ -158,12 +158,29 @@ void Responder::call_requester() noexcept {
   }
 }
 
+inline bool Responder::is_in_last_region(ibv_sge sge) const noexcept {
+  const std::uint64_t offset = sge.addr - last_region_.start;
+  return sge.lkey == last_region_.key && offset < last_region_.length &&
+         sge.length <= last_region_.length - offset &&
+         keys_.withdrawals() == last_region_.withdrawals;
+}
+
+[[gnu::noinline]] bool Responder::enter_region(ibv_sge sge) noexcept {
+  const std::uint32_t withdrawals = keys_.withdrawals();
+  const Permit permit = check_receive(sge);
+  if (!permit) return false;
+  const Grant& grant = *permit.grant;
+  last_region_ = {sge.lkey, withdrawals, grant.start, grant.length, grant.memory};
+  return true;
+}
+
 [[gnu::always_inline]] inline bool Responder::post_checked(const ibv_recv_wr& request) noexcept {
   if (request.num_sge != 1 || receives_.full()) return false;
   const ibv_sge sge = load_by_field(*request.sg_list);
-  const Permit permit = check_receive(sge);
-  if (!permit) return false;
-  receives_.push(request.wr_id, sge, permit.memory());
+  if (!is_in_last_region(sge) && !enter_region(sge)) [[unlikely]] {
+    return false;
+  }
+  receives_.push(request.wr_id, sge, last_region_.memory + (sge.addr - last_region_.start));
   advertise(sge);
   return true;
 }
@@ -201,6 +218,7 @@ bool Responder::doubt_receives(std::uint32_t key) noexcept {
       used = used || sge.lkey == key;
     }
   }
+  last_region_ = {};  // Its bit may be gone.
   queue_pair_.receive_keys.store(bits, std::memory_order_relaxed);
   if (!used && !taken_) return false;
   inbox_.terms.doubtful = true;

@@ -107,6 +107,8 @@ class Responder {
   void advertise_list(std::span<const ibv_sge> sges) noexcept;
   void publish_credit() noexcept;
   Permit check_receive(ibv_sge sge) noexcept;
+  [[nodiscard]] bool is_in_last_region(ibv_sge sge) const noexcept;
+  bool enter_region(ibv_sge sge) noexcept;
   bool post_checked(const ibv_recv_wr& request) noexcept;
   void check_keys_again() noexcept;
   void tell_requester() noexcept;
@@ -159,6 +161,15 @@ class Responder {
   /// The least capacity among the receives of the last two laps of the adverts, and of this one.
   std::uint32_t floor_ = ~0U;
   std::uint32_t floor_this_lap_ = ~0U;
+  /// The region of the last receive, which the next is likely to share. It passed its check when
+  /// the node had seen so many withdrawals.
+  struct {
+    std::uint32_t key = 0;
+    std::uint32_t withdrawals = 0;
+    std::uint64_t start = 0;
+    std::uint64_t length = 0;
+    std::byte* memory = nullptr;
+  } last_region_;
   ReceiveQueue receives_;
   Target own_target_;
   /// Messages that had to wait for a receive are dated from when they could go on.
