@@ -192,7 +192,11 @@ class Mpirun(Case):
             self.assert_prints(run(*MPIRUN, "-n", str(size), RANK), reports(size))
 
     def test_ranks_join_twice(self):
-        self.assert_prints(run(*MPIRUN, "-n", "3", RANK, "2"), 2 * reports(3))
+        known = Path(__file__).with_name("pmix_restart_leaks.txt")
+        # PMIx has no frame pointers, so only the slow unwinder finds its callers.
+        leaks = f"suppressions={known}:print_suppressions=0:fast_unwind_on_malloc=0"
+        result = run(*MPIRUN, "-n", "3", RANK, "2", env=os.environ | {"LSAN_OPTIONS": leaks})
+        self.assert_prints(result, 2 * reports(3))
 
     def test_a_rank_that_never_joins_is_named(self):
         result = run(*MPIRUN, "-n", "2", RANK, "1", "2", ":", "-n", "1", "sleep", "60")
