@@ -100,6 +100,24 @@ TEST_P(RcFailure, AReceiveIntoADestroyedRegionWritesNothing) {
   EXPECT_THAT(storage, Each(0U));
 }
 
+TEST_P(RcFailure, AKeyThatServedTheLastReceiveIsRefusedOnceItsRegionIsGone) {
+  const auto [a, b] = loopback(pd);
+  std::vector<std::uint64_t> storage(8);
+  ReceiveRequest<> stale;
+  {
+    auto region = pd.register_memory(storage);
+    stale.receive(region);
+    b.post(stale);
+    ASSERT_EQ(a.run(RcRequest<>().send(local)), Status::success);
+    ASSERT_EQ(b.next().status(), Status::success);
+  }
+  std::ranges::fill(storage, 7U);
+  b.post(stale);
+  EXPECT_EQ(a.run(RcRequest<>().send(local)), Status::remote_operation);
+  EXPECT_EQ(b.next().status(), on_soft_roce() ? Status::local_operation : Status::local_protection);
+  EXPECT_THAT(storage, Each(7U));
+}
+
 TEST_P(RcFailure, RequestsBehindAFailedOneAreFlushedInOrderAndDoNothing) {
   const auto [a, b] = loopback(pd);
   const auto span = remote.remote();
