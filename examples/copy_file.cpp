@@ -28,7 +28,7 @@ using namespace std::chrono_literals;
 constexpr auto patience = 60s;
 constexpr std::size_t block_bytes = 256 << 10;
 constexpr vb::MessengerOptions options{.ring_bytes = 4 * block_bytes,
-                                       .max_message_size = block_bytes};
+                                       .max_message_bytes = block_bytes};
 
 class Checksum {
  public:

@@ -31,7 +31,7 @@ namespace {
 namespace vb = verbena;
 using namespace std::chrono_literals;
 
-constexpr vb::MessengerOptions limits{.max_message_size = 1 << 20};
+constexpr vb::MessengerOptions limits{.max_message_bytes = 1 << 20};
 
 std::string text_of(std::span<const std::byte> message) {
   return {reinterpret_cast<const char*>(message.data()), message.size()};

@@ -55,4 +55,7 @@ class Deadline {
   Clock::time_point when_ = Clock::time_point::max();
 };
 
+/// A deadline that has always passed: the call polls once and returns.
+inline constexpr Deadline no_wait{Deadline::Clock::time_point{}};
+
 }  // namespace verbena

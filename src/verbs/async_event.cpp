@@ -61,7 +61,7 @@ struct EventText {
 std::string to_string(const AsyncEvent& event) { return std::visit(EventText{}, event); }
 
 AsyncEvents::AsyncEvents(const Context& context) : context_(context.share()) {
-  detail::set_nonblocking(fd());
+  detail::set_nonblocking(descriptor());
 }
 
 std::optional<AsyncEvent> AsyncEvents::try_wait() const {
@@ -79,7 +79,7 @@ std::optional<AsyncEvent> AsyncEvents::try_wait() const {
 }
 
 std::optional<AsyncEvent> AsyncEvents::wait(Deadline deadline) const {
-  return detail::take_when_readable(fd(), deadline, [&] { return try_wait(); });
+  return detail::take_when_readable(descriptor(), deadline, [&] { return try_wait(); });
 }
 
 }  // namespace verbena

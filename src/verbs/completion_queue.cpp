@@ -137,7 +137,7 @@ std::optional<CompletionQueue> CompletionChannel::try_wait() const {
 }
 
 std::optional<CompletionQueue> CompletionChannel::wait(Deadline deadline) const {
-  return detail::take_when_readable(fd(), deadline, [&] { return try_wait(); });
+  return detail::take_when_readable(descriptor(), deadline, [&] { return try_wait(); });
 }
 
 }  // namespace verbena

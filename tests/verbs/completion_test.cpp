@@ -57,7 +57,7 @@ TEST_P(Completions, AChannelReturnsTheQueueThatFiredOncePerArming) {
   EXPECT_FALSE(channel.try_wait());
 
   a.post(RcRequest<>());
-  EXPECT_TRUE(is_readable(channel.fd(), patience));
+  EXPECT_TRUE(is_readable(channel.descriptor(), patience));
   const auto fired = channel.wait(patience);
   EXPECT_TRUE(fired == b.cq);
   EXPECT_EQ(b.cq.tag(), 77U);
@@ -127,7 +127,7 @@ TEST_P(Completions, ObjectsGoInAnyOrderWithEventsUnread) {
     ASSERT_FALSE(a.cq.arm() || b.cq.arm());
     window.bind(a.qp, buffer.all(), Remote::read);
     a.post(RcRequest<>());
-    ASSERT_TRUE(is_readable(channel.fd(), patience));
+    ASSERT_TRUE(is_readable(channel.descriptor(), patience));
 
     const auto drop = [](auto& handle) -> std::function<void()> { return [&] { handle = {}; }; };
     std::vector steps = {drop(context), drop(pd),   drop(channel), drop(srq),    drop(a.cq),
@@ -170,7 +170,7 @@ TEST_P(Events, AnOverrunIsReported) {
   EXPECT_FALSE(events.try_wait());
   for (std::uint32_t i = 0; i <= cq.capacity(); ++i) qp.post(RcRequest<>().write({}, {})).check();
 
-  EXPECT_TRUE(is_readable(events.fd(), patience));
+  EXPECT_TRUE(is_readable(events.descriptor(), patience));
   const AsyncEvent event = next_event(events);
   EXPECT_EQ(std::get<CqEvent>(event).cq, cq.native());
   EXPECT_EQ(to_string(event), "CQ error");

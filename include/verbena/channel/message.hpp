@@ -14,16 +14,13 @@
 
 namespace verbena {
 
-/// A deadline that has always passed: the call polls once and returns.
-inline constexpr Deadline no_wait{Deadline::Clock::time_point{}};
-
 struct MessengerOptions {
   /// Messages up to this size are sent and received whole or not at all. It is rounded up to a
   /// power of two, from 4 KiB to 64 MiB, and the smaller of both sides' values holds. A messenger
   /// registers three times as much: one ring to send from, and two to receive into.
   std::size_t ring_bytes = std::size_t{64} << 10;
   /// Longer messages are refused. The smaller of both sides' values holds.
-  std::uint64_t max_message_size = std::uint64_t{2} << 30;
+  std::uint64_t max_message_bytes = std::uint64_t{2} << 30;
 };
 
 namespace detail {

@@ -132,7 +132,7 @@ class Messenger {
 
   /// These are this side's options until the peer's greeting has come, and then what both allow.
   std::size_t ring_bytes() const noexcept;
-  std::uint64_t max_message_size() const noexcept;
+  std::uint64_t max_message_bytes() const noexcept;
 
  private:
   /// g++ returns an optional by way of a stalled load, which would double the cost of a receive.

@@ -53,7 +53,7 @@ class Reactor {
   std::uint64_t progress() const noexcept { return batches_; }
 
   /// Readable when a completion has come since `arm`.
-  int descriptor() const noexcept { return events_.fd(); }
+  int descriptor() const noexcept { return events_.descriptor(); }
 
   /// Call it before each sleep on `descriptor`. Returns when to wake at the latest: the time of
   /// the next probe, or one that has passed if it found something to do.

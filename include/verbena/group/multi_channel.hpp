@@ -56,6 +56,9 @@ class MultiChannel {
   void read(MutableSlices into, PeerBytes from, Deadline deadline = {}) {
     (*this)[from.peer()].read(into, from.span(), deadline);
   }
+  void read(MutableSlices into, PeerBytes from, ReadOptions options, Deadline deadline = {}) {
+    (*this)[from.peer()].read(into, from.span(), options, deadline);
+  }
   std::uint64_t fetch_add(PeerSpan<std::uint64_t> target, std::uint64_t addend,
                           Deadline deadline = {}) {
     return (*this)[target.peer()].fetch_add(target.span(), addend, deadline);
@@ -87,28 +90,38 @@ class MultiChannel {
     return run_scope(body, deadline, &MultiScope::expect_all_awaited);
   }
 
-  // Unpolled. Dropping the handle cancels.
+  // Unpolled. Dropping the handle cancels. These block, until the deadline, only if the queue is
+  // full.
 
-  [[nodiscard]] Pending<> post_send(Rank peer, Slices from, SendOptions options = {}) {
-    return (*this)[peer].post_send(from, options);
+  [[nodiscard]] Pending<> post_send(Rank peer, Slices from, SendOptions options = {},
+                                    Deadline deadline = {}) {
+    return (*this)[peer].post_send(from, options, deadline);
   }
-  [[nodiscard]] Pending<Received> post_receive(Rank peer, MutableSlices into = {}) {
-    return (*this)[peer].post_receive(into);
+  [[nodiscard]] Pending<Received> post_receive(Rank peer, MutableSlices into = {},
+                                               Deadline deadline = {}) {
+    return (*this)[peer].post_receive(into, deadline);
   }
-  [[nodiscard]] Pending<> post_write(Slices from, PeerBytes to, SendOptions options = {}) {
-    return (*this)[to.peer()].post_write(from, to.span(), options);
+  [[nodiscard]] Pending<> post_write(Slices from, PeerBytes to, SendOptions options = {},
+                                     Deadline deadline = {}) {
+    return (*this)[to.peer()].post_write(from, to.span(), options, deadline);
   }
-  [[nodiscard]] Pending<> post_read(MutableSlices into, PeerBytes from, ReadOptions options = {}) {
-    return (*this)[from.peer()].post_read(into, from.span(), options);
+  [[nodiscard]] Pending<> post_read(MutableSlices into, PeerBytes from, ReadOptions options = {},
+                                    Deadline deadline = {}) {
+    return (*this)[from.peer()].post_read(into, from.span(), options, deadline);
   }
   [[nodiscard]] Pending<std::uint64_t> post_fetch_add(PeerSpan<std::uint64_t> target,
-                                                      std::uint64_t addend) {
-    return (*this)[target.peer()].post_fetch_add(target.span(), addend);
+                                                      std::uint64_t addend,
+                                                      ReadOptions options = {},
+                                                      Deadline deadline = {}) {
+    return (*this)[target.peer()].post_fetch_add(target.span(), addend, options, deadline);
   }
   [[nodiscard]] Pending<std::uint64_t> post_compare_swap(PeerSpan<std::uint64_t> target,
                                                          std::uint64_t expected,
-                                                         std::uint64_t desired) {
-    return (*this)[target.peer()].post_compare_swap(target.span(), expected, desired);
+                                                         std::uint64_t desired,
+                                                         ReadOptions options = {},
+                                                         Deadline deadline = {}) {
+    return (*this)[target.peer()].post_compare_swap(target.span(), expected, desired, options,
+                                                    deadline);
   }
 
   /// The index of a `Pending` that has ended, so that its `wait` returns or throws at once. Ended

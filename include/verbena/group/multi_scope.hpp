@@ -72,12 +72,13 @@ class MultiScope {
   Pending<> read(MutableSlices into, PeerBytes from, ReadOptions options = {}) {
     return (*this)[from.peer()].read(into, from.span(), options);
   }
-  Pending<std::uint64_t> fetch_add(PeerSpan<std::uint64_t> target, std::uint64_t addend) {
-    return (*this)[target.peer()].fetch_add(target.span(), addend);
+  Pending<std::uint64_t> fetch_add(PeerSpan<std::uint64_t> target, std::uint64_t addend,
+                                   ReadOptions options = {}) {
+    return (*this)[target.peer()].fetch_add(target.span(), addend, options);
   }
   Pending<std::uint64_t> compare_swap(PeerSpan<std::uint64_t> target, std::uint64_t expected,
-                                      std::uint64_t desired) {
-    return (*this)[target.peer()].compare_swap(target.span(), expected, desired);
+                                      std::uint64_t desired, ReadOptions options = {}) {
+    return (*this)[target.peer()].compare_swap(target.span(), expected, desired, options);
   }
 
   // These check every item before they post the first. A peer that has failed is passed over, and

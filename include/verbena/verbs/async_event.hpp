@@ -85,7 +85,7 @@ class AsyncEvents {
   explicit AsyncEvents(const Context& context);
 
   /// Non-blocking, and readable while an event waits: for poll(2) or epoll(7).
-  int fd() const noexcept { return context_.native()->async_fd; }
+  int descriptor() const noexcept { return context_.native()->async_fd; }
 
   std::optional<AsyncEvent> try_wait() const;
   /// Empty at the deadline.

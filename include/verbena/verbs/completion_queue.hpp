@@ -116,7 +116,7 @@ class CompletionChannel : public detail::Handle<ibv_comp_channel, detail::Comple
   CompletionChannel share() const noexcept { return {state(), native()}; }
 
   /// Non-blocking, and readable while an event waits: for poll(2) or epoll(7).
-  int fd() const noexcept { return native()->fd; }
+  int descriptor() const noexcept { return native()->fd; }
 
   /// Takes one event if there is one, and returns the queue that fired, which is now unarmed.
   std::optional<CompletionQueue> try_wait() const;

@@ -89,9 +89,9 @@ Frame FrameParser::place(Kind kind, std::size_t bytes, std::size_t room) {
 }
 
 void FrameParser::check_size(std::uint64_t message_bytes) const {
-  if (message_bytes <= terms_.max_message_size) return;
-  throw_violation(fmt::format("the peer began a message of {} bytes, and max_message_size is {}",
-                              message_bytes, terms_.max_message_size));
+  if (message_bytes <= terms_.max_message_bytes) return;
+  throw_violation(fmt::format("the peer began a message of {} bytes, and max_message_bytes is {}",
+                              message_bytes, terms_.max_message_bytes));
 }
 
 }  // namespace verbena::messaging

@@ -38,11 +38,11 @@ class FrameParser {
   /// The longest short message that may come now.
   std::size_t short_limit() const noexcept {
     if (missing_ != 0 || has_ended_) return 0;
-    return std::min<std::uint64_t>(short_bytes, terms_.max_message_size);
+    return std::min<std::uint64_t>(short_bytes, terms_.max_message_bytes);
   }
   /// Whether a write, between messages, is a whole message of some bytes that `parse` would accept.
   bool is_whole_message(std::uint32_t immediate, std::uint32_t bytes) const noexcept {
-    return bytes != 0 && bytes <= terms_.ring_bytes && bytes <= terms_.max_message_size &&
+    return bytes != 0 && bytes <= terms_.ring_bytes && bytes <= terms_.max_message_bytes &&
            immediate == Tag{Kind::message, bytes}.encode() && window_.frames_left() != 0 &&
            window_.fits(bytes);
   }

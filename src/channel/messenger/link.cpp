@@ -76,7 +76,7 @@ MessengerLink::MessengerLink(Channel channel, const MessengerOptions& options)
                .ring_bytes = static_cast<std::uint32_t>(ring),
                .area_key = area.rkey(),
                .area_address = area.address(),
-               .max_message_size = options.max_message_size};
+               .max_message_bytes = options.max_message_bytes};
 
   any_memory_ = register_any_memory(channel_.pd());
 

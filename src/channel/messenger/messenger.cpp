@@ -189,6 +189,8 @@ const Channel& Messenger::channel() const noexcept { return core_->link.channel(
 void Messenger::set_token(std::uint64_t token) noexcept { core_->link.channel().set_token(token); }
 void Messenger::abort() noexcept { core_->link.channel().abort(); }
 std::size_t Messenger::ring_bytes() const noexcept { return core_->terms.ring_bytes; }
-std::uint64_t Messenger::max_message_size() const noexcept { return core_->terms.max_message_size; }
+std::uint64_t Messenger::max_message_bytes() const noexcept {
+  return core_->terms.max_message_bytes;
+}
 
 }  // namespace verbena

@@ -73,7 +73,7 @@ std::optional<Receiver::Next> Receiver::next() {
       return Next{frame.bytes, std::span(waiting.bytes).first(frame.bytes)};
     case Kind::pack:
       if (const auto record =
-              first_record(payload(frame).subspan(unpacked_), parser_.terms().max_message_size)) {
+              first_record(payload(frame).subspan(unpacked_), parser_.terms().max_message_bytes)) {
         return Next{record->size(), *record};
       }
       link_.fail(link_.error(Errc::protocol_violation, receiving,

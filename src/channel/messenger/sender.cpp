@@ -40,7 +40,7 @@ void Sender::refund(Credit credit) {
 void Sender::review() noexcept {
   const bool is_plain = is_open_ && !current_ && !reservation_ && !end_frame_ && !is_claimed_;
   const auto capped = [this](std::size_t bytes) {
-    return std::min<std::uint64_t>(bytes, terms_.max_message_size);
+    return std::min<std::uint64_t>(bytes, terms_.max_message_bytes);
   };
   short_limit_ =
       is_plain && batches_ == 0 ? capped(std::min(short_bytes, link_.inline_bytes())) : 0;
@@ -62,11 +62,11 @@ bool Sender::admit(std::size_t bytes) {
     review();
   }
   if (end_frame_) throw link_.error(Errc::channel_ended, sending, "this side has shut down");
-  if (bytes > terms_.max_message_size) {
+  if (bytes > terms_.max_message_bytes) {
     throw link_.error(Errc::message_too_large, sending,
-                      fmt::format("the message has {} bytes, and max_message_size is {}", bytes,
-                                  terms_.max_message_size),
-                      "Raise MessengerOptions::max_message_size on both sides.");
+                      fmt::format("the message has {} bytes, and max_message_bytes is {}", bytes,
+                                  terms_.max_message_bytes),
+                      "Raise MessengerOptions::max_message_bytes on both sides.");
   }
   if (!link_.is_open()) link_.throw_ended(sending);
   return is_open_;

@@ -18,7 +18,7 @@ constexpr std::size_t greeting_bytes = 32;
 Bytes Greeting::encode() const {
   ByteWriter out;
   out.put(magic).put(version).put(frames).put(ring_bytes);
-  out.put(area_key).put(area_address).put(max_message_size);
+  out.put(area_key).put(area_address).put(max_message_bytes);
   return std::move(out).bytes();
 }
 
@@ -50,7 +50,7 @@ Greeting Greeting::decode(std::span<const std::byte> bytes) {
 
 Terms agree(const Greeting& mine, const Greeting& theirs) noexcept {
   return {std::min(mine.ring_bytes, theirs.ring_bytes),
-          std::min(mine.max_message_size, theirs.max_message_size)};
+          std::min(mine.max_message_bytes, theirs.max_message_bytes)};
 }
 
 void throw_violation(std::string cause, std::string remedy) {

@@ -31,7 +31,7 @@ struct Greeting {
   std::uint32_t ring_bytes = 0;
   std::uint32_t area_key = 0;
   std::uint64_t area_address = 0;
-  std::uint64_t max_message_size = 0;
+  std::uint64_t max_message_bytes = 0;
 
   RemoteBytes area() const noexcept {
     return {area_address, 2 * std::size_t{ring_bytes}, area_key};
@@ -47,7 +47,7 @@ struct Greeting {
 /// What both greetings allow.
 struct Terms {
   std::size_t ring_bytes = 0;
-  std::uint64_t max_message_size = 0;
+  std::uint64_t max_message_bytes = 0;
 };
 
 Terms agree(const Greeting& mine, const Greeting& theirs) noexcept;

@@ -106,7 +106,7 @@ class Mesh {
 
   /// Makes `descriptor` readable at the next completion. Poll again before sleeping.
   void arm();
-  int descriptor() const noexcept { return events_.fd(); }
+  int descriptor() const noexcept { return events_.descriptor(); }
   /// Sets the sleeper's alarm if another caller's `arm` takes the event that it waits for.
   void add_sleeper(net::EventSet& sleeper);
   void remove_sleeper(net::EventSet& sleeper) noexcept { std::erase(sleepers_, &sleeper); }

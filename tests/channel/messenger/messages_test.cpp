@@ -192,9 +192,9 @@ TEST_P(Messages, AWaitInsideABatchSendsWhatCameBefore) {
 }
 
 TEST_P(Messages, AMessageOverEitherSidesLimitIsRefusedAndHarmsNothing) {
-  reconnect({}, {.max_message_size = 10});
-  EXPECT_EQ(near.max_message_size(), 10);
-  const auto refusal = ThrowsError(Errc::message_too_large, "11 bytes", "max_message_size is 10");
+  reconnect({}, {.max_message_bytes = 10});
+  EXPECT_EQ(near.max_message_bytes(), 10);
+  const auto refusal = ThrowsError(Errc::message_too_large, "11 bytes", "max_message_bytes is 10");
   EXPECT_THAT([&] { near.send(message_of(11)); }, refusal);
   near.batch([&] {
     near.send(message_of(10), patience);

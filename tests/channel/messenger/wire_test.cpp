@@ -23,7 +23,7 @@ constexpr Greeting small_greeting{.frames = 40,
                                   .ring_bytes = 4096,
                                   .area_key = 0x0a0b0c0d,
                                   .area_address = 0x0102030405060708,
-                                  .max_message_size = 1ULL << 31};
+                                  .max_message_bytes = 1ULL << 31};
 constexpr std::string_view golden_pack =
     "\0\0\0\0\0\0\0\x08"
     "8 bytes."
@@ -78,7 +78,7 @@ TEST(MessengerParser, RefusesEachKindOfBadFrame) {
       {{written(0x4000'0000, 12)}, "pack of 12"},
       {{written(0x2000'0000, 4)}, "length of 4"},
       {{written(0x2000'0000, 8)}, "large message of 4096", 4096},
-      {{written(0x2000'0000, 8)}, "max_message_size", (1ULL << 31) + 1},
+      {{written(0x2000'0000, 8)}, "max_message_bytes", (1ULL << 31) + 1},
       {{written(0x6000'0000), {.bytes = 1}}, "after the end"},
       {{full, full, written(0x1000'0001, 1)}, "bytes without credit"},
       {std::vector<Received>(41, {.bytes = 1}), "frame without credit"},
@@ -241,7 +241,7 @@ TEST_P(MessengerWire, AnEnormousLengthIsRefusedAndNotAllocated) {
   greet();
   write(0x2000'0000, 0, "\x7f\xff\xff\xff\xff\xff\xff\xff");
   EXPECT_THAT([&] { return messenger.receive_bytes(patience); },
-              ThrowsError(Errc::protocol_violation, "max_message_size is 2147483648"));
+              ThrowsError(Errc::protocol_violation, "max_message_bytes is 2147483648"));
 }
 
 TEST_P(MessengerWire, APeerThatIsNoMessengerIsNamedAsSuch) {
