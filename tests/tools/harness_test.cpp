@@ -104,6 +104,42 @@ TEST(Stream, FailsExactlyIfAMessageIsLost) {
   EXPECT_THAT([] { stream({.lost = 3}); }, throws_saying("message 3 arrived with wrong data"));
 }
 
+/// Counts the receives that are posted at each send, which is all that an unreliable link can rely
+/// on.
+class CountingLink : public LossyLink {
+ public:
+  using LossyLink::LossyLink;
+
+  void post_send(std::uint64_t message) {
+    posted_at_last_send = posted_;
+    LossyLink::post_send(message);
+  }
+  void post_receive(std::uint64_t) { ++posted_; }
+
+  static inline std::uint64_t posted_at_last_send = 0;
+
+ private:
+  std::uint64_t posted_ = 0;
+};
+
+TEST(PingPong, HasReceivesPostedForAllThatCanFollowTheLastReplyOfAPass) {
+  EXPECT_NO_THROW(run_local_pair([](Partner& partner) {
+    const Request request{.window = 2};
+    LossyLink::Library library;
+    SendLatency<CountingLink> workload({request, partner, 8}, library);
+    Stopwatch watch;
+    std::uint64_t from_leader = 0;
+    for (const std::uint64_t count : {1U, 1U, 5U, 2U}) {
+      workload.pass(count, watch);
+      from_leader += count + 1;
+      // The leader opens the next pass without waiting.
+      if (!partner.i_lead() && CountingLink::posted_at_last_send <= from_leader) {
+        throw std::runtime_error("the next message could find no receive");
+      }
+    }
+  }));
+}
+
 TEST(LocalPair, ReportsWhyTheChildFailed) {
   const auto side = [](Partner& partner) {
     if (!partner.i_lead()) throw std::runtime_error("out of luck");

@@ -78,6 +78,8 @@ class SendLatency final : public Workload {
     // The leader times from just after one of its sends to just after the next.
     for (std::uint64_t i = 0; i < count; ++i) {
       mailbox_.receive();
+      // The last reply is followed by two messages: the leader's last, and its next pass's first.
+      if (!i_lead_ && i + 1 == count) mailbox_.post_receives();
       send();
       if (i_lead_) watch.tick();
     }
