@@ -12,8 +12,9 @@
 namespace verbena::detail {
 namespace {
 
-/// How long a destructor waits for its farewell to be acknowledged.
-constexpr std::chrono::milliseconds farewell_time(50);
+/// How long a destructor waits for its farewell to be acknowledged. A lost packet or a busy
+/// software device should not make an orderly end look like a crash.
+constexpr std::chrono::milliseconds farewell_time(250);
 
 /// How long a flush may take before the queue pair is reset instead.
 constexpr std::chrono::milliseconds flush_time(250);

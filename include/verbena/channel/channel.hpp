@@ -34,7 +34,7 @@ class Channel {
   Channel() noexcept = default;
   Channel(Channel&& other) noexcept;
   Channel& operator=(Channel&& other) noexcept;
-  /// Closes, allowing that 50 ms. During an exception it just ends, and the peer sees a crash.
+  /// Closes, allowing that 250 ms. During an exception it just ends, and the peer sees a crash.
   ~Channel();
 
   explicit operator bool() const noexcept { return static_cast<bool>(core_); }
