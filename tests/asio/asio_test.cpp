@@ -612,8 +612,10 @@ TEST_P(AsyncBarrierTest, OnlyTerminalCancellationGivesUpARoundAndItFailsTheOther
 }
 
 TEST_P(AsyncBarrierTest, ADeadlineNamesTheRankThatIsLate) {
-  auto future = barriers[0].async_arrive_and_wait(within(20ms, asio::use_future));
   barriers[1].async_arrive_and_wait(rounds[1].handler());
+  settle();
+  // Half of this is the time that rank 1 has to answer the roll call.
+  auto future = barriers[0].async_arrive_and_wait(within(2s, asio::use_future));
   run();
   EXPECT_THAT([&] { future.get(); }, ThrowsError(Errc::timeout, "rank 2"));
   EXPECT_EQ(rounds[1].code(), Errc::timeout);

@@ -89,7 +89,8 @@ class AsioTest : public DeviceTest {
   /// Runs until every operation has ended or sleeps.
   void settle() {
     io.restart();
-    while (io.run_one_for(std::chrono::milliseconds(5)) != 0) {
+    // A thread that is preempted can miss the whole of a timed run, so look once more.
+    while (io.run_one_for(std::chrono::milliseconds(5)) != 0 || io.poll_one() != 0) {
     }
   }
 

@@ -79,7 +79,8 @@ class RdmaCmExamples : public ForeignPeer {
  protected:
   void SetUp() override {
     if (!on_soft_roce()) GTEST_SKIP() << "it needs the Soft-RoCE guest";
-    address = Listener(pd, {to_string(context.gid().gid), 0}, {.setup = way}).address();
+    // rdma_cm has no way to reserve a port, but never hands out one this low.
+    address = {to_string(context.gid().gid), 17472};
   }
 
   ChildProcess run_example(const std::string& name) const {
@@ -102,7 +103,8 @@ TEST_P(RdmaCmExamples, ConnectTalksToRdmaServer) {
 }
 
 TEST_P(RdmaCmExamples, AListenerTalksToRdmaClient) {
-  Listener listener(pd, address, {.setup = way});
+  Listener listener(pd, {address.host, 0}, {.setup = way});
+  address = listener.address();
   ChildProcess client = run_example("rdma_client");
   Channel channel = listener.accept(patience);
   EXPECT_EQ(channel.receive(message, patience).bytes, 16U);

@@ -9,6 +9,7 @@
 #include "channel/fixture.hpp"
 #include "net/event_set.hpp"
 #include "net/stranger.hpp"
+#include "os/reserved_port.hpp"
 
 namespace verbena::test {
 namespace {
@@ -86,7 +87,9 @@ class SetUpTest : public DeviceTest {
   }
 
   void a_refusal_is_an_error_unless_asked_to_retry() {
-    const Address address = listen().address();
+    // rdma_cm has ports of its own and no way to reserve one, but never hands out one this low.
+    const os::ReservedPort port;
+    const Address address(host, Way == verbena::Setup::tcp ? port.number() : std::uint16_t{17471});
     EXPECT_THAT([&] { call(address).finish(patience); },
                 ThrowsError(errno_code(ECONNREFUSED), to_string(address)));
     Connector connector = call(address, {.if_absent = IfAbsent::retry});

@@ -3,11 +3,14 @@
 import hashlib
 import os
 import random
-import socket
 import subprocess
+import sys
 import tempfile
 import unittest
 from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from support import ports
 
 EXAMPLES = Path(os.environ["EXAMPLES"])
 os.environ["VERBENA_SECRET"] = "a secret for the examples' tests"
@@ -49,10 +52,8 @@ class Hello(Example):
     program = "hello"
 
     def test_the_client_reads_the_servers_table(self):
-        with socket.socket() as reserved:
-            reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            reserved.bind(("127.0.0.1", 0))
-            address = "127.0.0.1:%d" % reserved.getsockname()[1]
+        with ports.reserved_port() as port:
+            address = f"127.0.0.1:{port}"
             client, server = self.start(address), self.start(address, "serve")
             self.assertEqual(self.succeeds(client)[0], "42\n")
             self.succeeds(server)

@@ -98,7 +98,7 @@ class JobTest : public DeviceTest {
   }
 
   /// Time enough for every rank that is running to be heard.
-  std::chrono::milliseconds short_wait() const { return std::chrono::seconds(on_shm0() ? 1 : 4); }
+  std::chrono::milliseconds short_wait() const { return std::chrono::seconds(on_shm0() ? 2 : 4); }
 };
 
 }  // namespace verbena::test

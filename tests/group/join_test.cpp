@@ -55,8 +55,11 @@ TEST_P(Joining, LeavesTheAffinityOfCrowdedRanksAsItWas) {
 }
 
 TEST_P(Joining, NamesTheRanksThatNeverStart) {
+  const Scoreboard started;
   run_ranks(5, [&](JoinOptions options) {
     if (options.rank == 2 || options.rank == 4) return;
+    ++started[0];
+    started.await(0, 3);
     // Before rank 0's deadline, and after it.
     options.timeout = short_wait() * (options.rank == 1 ? 2 : options.rank == 0 ? 3 : 20) / 2;
     const Error error = error_of([&] { join(options); });

@@ -6,12 +6,15 @@ VERBENA, RANK_PROGRAM and EXAMPLE name the programs.
 import json
 import os
 import signal
-import socket
 import subprocess
+import sys
 import tempfile
 import time
 import unittest
 from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from support import ports
 
 VERBENA, RANK, EXAMPLE = (os.environ[name] for name in ["VERBENA", "RANK_PROGRAM", "EXAMPLE"])
 PATIENCE = 100
@@ -174,10 +177,8 @@ class HostsFile(Case):
         self.assertIn("ranks 0 and 1 have the same address", result.stderr)
 
     def test_ranks_started_by_hand_join(self):
-        reserved = self.enterContext(socket.socket())
-        reserved.bind(("127.0.0.1", 0))
-        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        entry = {"hostname": "127.0.0.1", "port": reserved.getsockname()[1], "ibdev": "shm0"}
+        port = self.enterContext(ports.reserved_port())
+        entry = {"hostname": "127.0.0.1", "port": port, "ibdev": "shm0"}
         path = self.write_hosts([entry | {"rankid": rank} for rank in range(3)])
         ranks = [
             self.start([RANK], env=os.environ | {"VERBENA_HOSTS": path, "VERBENA_RANK": str(rank)})
@@ -199,7 +200,7 @@ class Mpirun(Case):
         self.assert_prints(result, 2 * reports(3))
 
     def test_a_rank_that_never_joins_is_named(self):
-        result = run(*MPIRUN, "-n", "2", RANK, "1", "2", ":", "-n", "1", "sleep", "60")
+        result = run(*MPIRUN, "-n", "2", RANK, "1", "5", ":", "-n", "1", "sleep", "60")
         self.assertNotEqual(result.returncode, 0)
         self.assertIn("rank 2 did not come", result.stderr)
 

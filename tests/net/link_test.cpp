@@ -10,6 +10,7 @@
 #include "net/cipher.hpp"
 #include "net/event_set.hpp"
 #include "net/stranger.hpp"
+#include "os/reserved_port.hpp"
 #include "support/device.hpp"
 #include "support/errors.hpp"
 
@@ -48,8 +49,6 @@ std::pair<Link, Link> link_up(Acceptor& acceptor, Dialer dialer) {
 std::pair<Link, Link> link_up(Acceptor& acceptor, const LinkOptions& client = options()) {
   return link_up(acceptor, Dialer(acceptor.address(), client));
 }
-
-Address unused_address() { return Acceptor("127.0.0.1:0", options()).address(); }
 
 TEST(Link, CarriesWholeFramesInOrderBothWays) {
   Acceptor acceptor("localhost:0", options());
@@ -191,7 +190,8 @@ TEST(Acceptor, BindsOnlyItsAddressAndNamesAPortInUse) {
 }
 
 TEST(Dialer, WaitsForAListenerIfAsked) {
-  const Address address = unused_address();
+  const os::ReservedPort port;
+  const Address address("127.0.0.1", port.number());
   Dialer dialer(address, options(), IfAbsent::retry);
   EXPECT_THAT([&] { dialer.finish(50ms); }, ThrowsError(Errc::timeout, to_string(address)));
   Acceptor acceptor(address, options());

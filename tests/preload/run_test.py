@@ -3,7 +3,8 @@
     run_test.py VERBENA PRELOAD GROUP
 
 Several of them listen on all addresses, so each group gets a network namespace of its own.
-BesideSoftRoce is for the guest, which has no network.
+BesideSoftRoce is for the guest, which has no network and runs other tests beside it. Its rdma_cm
+ports are the programs' own, which lie below those that the kernel hands out.
 """
 
 import gzip
@@ -15,9 +16,11 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 import unittest
 from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from support import ports
 
 VERBENA, PRELOAD, GROUP = sys.argv[1:4]
 PATIENCE = 120
@@ -60,10 +63,9 @@ def run(command, options="", **settings):
     return finish(start(command, options, **settings))
 
 
-def somebody_listens():
-    tcp = "".join(table.read_text() for table in Path("/proc/net").glob("tcp*"))
-    unix = Path("/proc/net/unix").read_text()
-    return re.search(r":0000 0A ", tcp) or re.search(r" 00010000 .* @verbena-cm", unix)
+def listens(pid):
+    # On a wildcard the preload listens on the kernel first, so its own listener stands for both.
+    return ports.listens_on_tcp(pid) or ports.listens_on_embedded_cm(pid)
 
 
 class Case(unittest.TestCase):
@@ -78,14 +80,12 @@ class Case(unittest.TestCase):
             if not file.exists():
                 self.addCleanup(file.unlink, missing_ok=True)
 
-    def serve(self, command, options="", ready=somebody_listens):
+    def serve(self, command, options="", ready=listens):
         server = start(command, options)
-        deadline = time.monotonic() + PATIENCE
-        while not ready() and server.poll() is None and time.monotonic() < deadline:
-            time.sleep(0.005)
+        ports.await_listener(server, ready, PATIENCE)
         return server
 
-    def pair(self, server_command, client_command=None, options="", ready=somebody_listens):
+    def pair(self, server_command, client_command=None, options="", ready=listens):
         """Runs both to success, and returns what the client printed."""
         server = self.serve(server_command, options, ready)
         client = run(client_command or f"{server_command} 127.0.0.1", options)
@@ -321,8 +321,9 @@ class BesideSoftRoce(Case):
         self.assertRegex(self.succeeds(run("ibv_devices")), r"shm0.*\n.*rxe0")
 
     def test_pingpong_runs_on_either(self):
-        self.pair("ibv_rc_pingpong -e -n 5 -d rxe0 -g 1")
-        self.pair("ibv_rc_pingpong -e -n 5 -d shm0")
+        for device in ["rxe0 -g 1", "shm0"]:
+            with self.subTest(device), ports.reserved_port() as port:
+                self.pair(f"ibv_rc_pingpong -e -n 5 -p {port} -d {device}")
 
     def test_one_listener_serves_either(self):
         for address in ["192.0.2.1", "127.0.0.1"]:
@@ -336,10 +337,7 @@ class BesideSoftRoce(Case):
         self.pair_on_the_kernel("rstream -S 64 -C 2 -I 1", "rstream -S 64 -C 2 -I 1 -s 192.0.2.1")
 
     def pair_on_the_kernel(self, server, client):
-        def listens():
-            return "LISTEN" in output_of("rdma", "resource", "show", "cm_id")
-
-        return self.pair(server, client, ready=listens)
+        return self.pair(server, client, ready=ports.listens_on_kernel_cm)
 
 
 if __name__ == "__main__":

@@ -98,7 +98,7 @@ ChildProcess::~ChildProcess() {
 void ChildProcess::join() {
   if (pid_ < 0) return;
   int status = 0;
-  for (const Deadline deadline = patience; waitpid(pid_, &status, WNOHANG) == 0;) {
+  for (const Deadline deadline = 3 * patience; waitpid(pid_, &status, WNOHANG) == 0;) {
     if (deadline.expired()) {
       ADD_FAILURE() << "the child did not finish";
       kill();

@@ -55,7 +55,7 @@ class ChildProcess : public SideChannel {
 
   pid_t pid() const noexcept { return pid_; }
 
-  /// Waits for the child to finish, for up to `patience`.
+  /// Waits for the child to finish, for up to three times `patience`.
   void join();
   /// SIGKILL. Returns once the child is gone.
   void kill();

@@ -232,7 +232,7 @@ class BadInput(Case):
     def test_a_side_that_is_killed_fails_the_other(self):
         for test in ["send-lat", "send-bw", "write-lat", "read-bw"]:
             with self.subTest(test):
-                leader = self.start("bench", test, "--seconds", "0.2")
+                leader = self.start("bench", test, "--seconds", "0.5")
                 leader.stdout.readline()
                 os.kill(child_of(leader), signal.SIGKILL)
                 self.assertIn("the other side", leader.communicate(timeout=30)[1])

@@ -1,5 +1,6 @@
 #include <vector>
 
+#include "support/eventually.hpp"
 #include "verbs/loopback.hpp"
 
 namespace verbena::test {
@@ -13,7 +14,8 @@ class RcFailure : public DeviceTest {
   void expect_refused(RcRequest<>& request, Status status, const QueuePairOptions& options = {}) {
     const auto [a, b] = loopback(pd, options);
     EXPECT_EQ(a.run(request), status);
-    EXPECT_EQ(a.qp.query_state(), QpState::error);
+    // Soft-RoCE reports the failure first, and changes the state afterwards.
+    EXPECT_TRUE(eventually([&qp = a.qp] { return qp.query_state() == QpState::error; }));
     EXPECT_THAT(remote, Each(0U));
     EXPECT_THAT(local, Each(1U));
   }

@@ -1,8 +1,11 @@
+#include <atomic>
+
 #include <verbena/verbs/async_event.hpp>
 #include <verbena/verbs/datagram.hpp>
 #include <verbena/verbs/extended_post.hpp>
 #include <verbena/verbs/xrc_domain.hpp>
 
+#include "support/eventually.hpp"
 #include "verbs/loopback.hpp"
 
 namespace verbena::test {
@@ -40,6 +43,10 @@ TEST_P(Uc, WhatCannotBeDeliveredIsDroppedAndTheConnectionGoesOn) {
   from[0] = 1;
   EXPECT_EQ(a.run(UcRequest<>().send(from, 1)), Status::success);
   EXPECT_EQ(a.run(UcRequest<>().write(from, closed.remote())), Status::success);
+  // A completion says only that a packet has left. Those two are dealt with once this has landed.
+  auto marker = pd.allocate<int>(1, Remote::write);
+  EXPECT_EQ(a.run(UcRequest<>().write(from, marker.remote())), Status::success);
+  ASSERT_TRUE(eventually([&] { return std::atomic_ref(marker[0]) == 1; }));
   EXPECT_TRUE(b.stays_quiet());
 
   b.receive(from);

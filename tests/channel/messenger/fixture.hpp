@@ -2,11 +2,11 @@
 
 #include <cstring>
 #include <string_view>
-#include <thread>
 
 #include <verbena/channel/messenger.hpp>
 
 #include "channel/fixture.hpp"
+#include "support/eventually.hpp"
 
 namespace verbena::test {
 
@@ -33,15 +33,6 @@ template <class T>
 T required(std::optional<T> value) {
   if (!value) throw std::runtime_error("a value was expected, and none came");
   return std::move(*value);
-}
-
-/// Polls `done` until it holds, for up to `patience`.
-template <class Done>
-bool eventually(Done done) {
-  for (const Deadline deadline = patience; !done(); std::this_thread::yield()) {
-    if (deadline.expired()) return false;
-  }
-  return true;
 }
 
 /// Both ends in one thread, which takes turns at them.
