@@ -10,3 +10,11 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR}
 
 # Designated initializers leave out the members that keep their defaults, on purpose.
 add_compile_options(-Wall -Wextra -Wconversion -Wno-missing-field-initializers)
+
+# verbena_export_only(TARGET) hides all that the exports.map in its folder does not name.
+function(verbena_export_only target)
+  get_target_property(folder ${target} SOURCE_DIR)
+  set(map ${folder}/exports.map)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${map})
+  set_target_properties(${target} PROPERTIES LINK_DEPENDS ${map})
+endfunction()

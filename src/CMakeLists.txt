@@ -7,10 +7,16 @@ target_compile_features(verbena PUBLIC cxx_std_20)
 target_include_directories(verbena
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_compile_options(verbena PRIVATE -fno-semantic-interposition)
+target_compile_options(verbena PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
 target_link_libraries(verbena
   PUBLIC PkgConfig::ibverbs
   PRIVATE verbena_shm fmt::fmt PkgConfig::rdmacm PkgConfig::sodium Threads::Threads)
+
+foreach(library verbena verbena_shm)
+  verbena_export_only(${library})
+  # Calls within a library go straight to their function, exported or not.
+  target_link_options(${library} PRIVATE LINKER:-Bsymbolic-functions)
+endforeach()
 
 set_target_properties(verbena PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 

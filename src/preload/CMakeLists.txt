@@ -18,11 +18,10 @@ add_library(verbena_preload SHARED
   verbs_exports.cpp)
 target_include_directories(verbena_preload PRIVATE ${PROJECT_SOURCE_DIR}/src ${ibverbs_INCLUDE_DIRS})
 target_link_libraries(verbena_preload PRIVATE verbena_shm fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
-target_link_options(verbena_preload PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
+target_link_options(verbena_preload PRIVATE LINKER:-z,nodelete)
+verbena_export_only(verbena_preload)
 set_target_properties(verbena_preload PROPERTIES
   OUTPUT_NAME verbena-preload
-  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
   UNITY_BUILD ON
   UNITY_BUILD_BATCH_SIZE 0)
 # It undefines macros of <infiniband/verbs.h> that the other files use.

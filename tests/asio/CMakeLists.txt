@@ -1,4 +1,6 @@
 foreach(library asio boost_asio)
   verbena_add_test(${library} asio_test.cpp)
-  target_link_libraries(${library}_test PRIVATE verbena::${library} verbena_test_support)
+  target_link_libraries(${library}_test PRIVATE verbena_test_support)
+  target_compile_definitions(${library}_test PRIVATE
+    $<TARGET_PROPERTY:verbena::${library},INTERFACE_COMPILE_DEFINITIONS>)
 endforeach()
