@@ -3,7 +3,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
 add_executable(rpc rpc.cpp)
 target_link_libraries(rpc PRIVATE verbena::asio)
 
-foreach(example heat hello)
+foreach(example heat hello tutorial)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE verbena::verbena)
 endforeach()

@@ -73,6 +73,7 @@ asio::awaitable<std::string> execute(std::string request) {
   co_return "-the procedures are upper, reverse and sleep";
 }
 
+// [serve]
 asio::awaitable<void> serve_client(vb::AsyncMessenger client) {
   while (const auto request = co_await client.async_borrow()) {
     const std::string reply = co_await execute(text_of(*request));
@@ -90,6 +91,7 @@ asio::awaitable<void> serve(vb::Address address) {
     asio::co_spawn(executor, serve_client(std::move(client)), report);  // It may fail alone.
   }
 }
+// [end]
 
 asio::awaitable<void> send_requests(vb::AsyncMessenger& server,
                                     const std::vector<std::string>& requests) {

@@ -498,6 +498,29 @@ TEST_P(AsyncMessengerTest, AReservedMessageIsBorrowed) {
   run();
 }
 
+TEST_P(AsyncMessengerTest, ADeadlineGoesWithAnyToken) {
+  namespace vb = verbena;
+  auto [a, b] = messengers();
+  std::array<char, 5> buffer{};
+  std::vector<Size> sizes;
+  std::future<Size> future;
+  const auto handler = [&](ErrorCode /*error*/, Size bytes) { sizes.push_back(bytes); };
+  const auto receive = [&](AsyncMessenger& messenger) -> Task {
+    // [tokens]
+    sizes.push_back(co_await messenger.async_receive(buffer));
+    sizes.push_back(co_await messenger.async_receive(buffer, 30s));  // With a deadline.
+    messenger.async_receive(buffer, handler);
+    future = messenger.async_receive(buffer, vb::within(30s, asio::use_future));
+    // [end]
+  };
+  std::array<Outcome<>, 4> sent;
+  for (std::size_t i = 0; i < sent.size(); ++i) a.async_send("word"sv.substr(i), sent[i].handler());
+  spawn(receive(b));
+  run();
+  EXPECT_THAT(sizes, testing::ElementsAre(4, 3, 2));
+  EXPECT_EQ(future.get(), 1);
+}
+
 TEST_P(AsyncMessengerTest, AShortBufferLearnsTheSizeAndConsumesNothing) {
   auto [a, b] = messengers();
   std::array<char, 5> buffer{};

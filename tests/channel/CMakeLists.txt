@@ -6,7 +6,7 @@ set_target_properties(plain_peer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_B
 verbena_add_test(channel
   foreign_test.cpp
   listener_test.cpp
-  operations_test.cpp overview_test.cpp
+  operations_test.cpp
   peers_test.cpp
   poller_test.cpp
   scope_test.cpp)

@@ -58,10 +58,6 @@ class Hello(Example):
             self.assertEqual(self.succeeds(client)[0], "42\n")
             self.succeeds(server)
 
-    def test_the_readme_shows_this_program(self):
-        root = Path(__file__).parents[2]
-        self.assertIn((root / "examples/hello.cpp").read_text(), (root / "README.md").read_text())
-
 
 class CopyFile(Example):
     program = "copy_file"
