@@ -9,6 +9,7 @@
 #include <verbena/channel/reactor.hpp>
 
 #include "net/event_set.hpp"
+#include "verbs/state.hpp"
 
 namespace verbena {
 namespace {
@@ -34,6 +35,25 @@ thread_local bool core_is_crowded = false;
 
 }  // namespace
 
+/// The same as `complete` for each, with the counters in registers through a run of arrivals.
+[[gnu::always_inline]] inline void detail::ChannelCore::complete_all(
+    std::span<const Completion> completions) noexcept {
+  auto next = completions.begin();
+  if (!needs_attention_) [[likely]] {
+    ResultSlot<Arrival>* const arrivals = arrivals_.get();
+    const Sequence mask = arrival_mask_;
+    Sequence last = receives.completed;
+    std::uint64_t bytes = 0;
+    for (; next != completions.end() && is_usual_arrival(next->native()); ++next) {
+      bytes += next->native().byte_len;
+      arrivals[++last & mask].value = Arrival::of(next->native());
+    }
+    receives.limit += last - std::exchange(receives.completed, last);
+    counters_.bytes_received += bytes;
+  }
+  for (; next != completions.end(); ++next) complete(next->native());
+}
+
 Reactor::Reactor(const Context& context, bool shared)
     : shared_(shared), context_(context.share()), events_(context.create_completion_channel()) {}
 
@@ -51,8 +71,7 @@ bool Reactor::take() {
           channels_[detail::RequestId{completion.id()}.seat()]->complete(completion.native());
         }
       } else {
-        detail::ChannelCore& only = *channels_.front();
-        for (const Completion& completion : polled) only.complete(completion.native());
+        channels_.front()->complete_all({polled.begin(), polled.end()});
       }
     } else if (polled.failed()) [[unlikely]] {
       fail_channels_of(queue);
@@ -84,9 +103,11 @@ bool Reactor::rest(Wait& wait) {
   wait.polls_left = 1;
   if (probe_if_due(now)) return true;
   if (now >= wait.deadline.when()) return false;
-  if (wait.stage < Stage::timed || wait.batches_seen != batches_) {
+  std::uint64_t activity = batches_;
+  for (const Queue& queue : queues_) activity += detail::served_by_polls(queue.cq);
+  if (wait.stage < Stage::timed || wait.activity_seen != activity) {
     wait.stage = Stage::timed;
-    wait.batches_seen = batches_;
+    wait.activity_seen = activity;
     wait.idle_since = now;
   }
 

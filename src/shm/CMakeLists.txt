@@ -24,6 +24,7 @@ add_library(verbena_shm SHARED
   queues/extended_post.cpp
   queues/queue_pair.cpp
   queues/queue_pair_progress.cpp
+  queues/quick_post.cpp
   queues/requester.cpp
   queues/requester_issue.cpp
   queues/requester_post.cpp

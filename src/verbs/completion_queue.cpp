@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <thread>
+#include <utility>
 
 #include <verbena/verbs/completion_queue.hpp>
 
@@ -82,7 +83,8 @@ void CompletionQueue::resize(std::uint32_t capacity) const {
 
 Polled CompletionQueue::wait(std::span<Completion> into, Deadline deadline) const {
   if (into.empty()) detail::fail(Errc::invalid_argument, waiting, "there is no room to put one");
-  const Deadline stop_spinning = spin_time;
+  Deadline stop_spinning = spin_time;
+  std::uint32_t served = detail::served_by_polls(*this);
   Deadline::Clock::duration nap = spin_time;
   bool armed = false;
   while (true) {
@@ -94,6 +96,10 @@ Polled CompletionQueue::wait(std::span<Completion> into, Deadline deadline) cons
     }
     if (!polled.empty() || deadline.expired()) return polled;
     if (!stop_spinning.expired()) continue;
+    if (const auto now = detail::served_by_polls(*this); std::exchange(served, now) != now) {
+      stop_spinning = spin_time;
+      continue;
+    }
 
     if (!channel() || channel().state()->queues > 1) {
       std::this_thread::sleep_for(std::min(nap, deadline.remaining()));

@@ -57,6 +57,7 @@ constexpr abi::ControlTable libibverbs = {
     .destroy_ah = ibv_destroy_ah,
     .allocate = map_pages,
     .deallocate = unmap_pages,
+    .served_by_polls = [](ibv_cq*) { return 0U; },
 };
 
 }  // namespace

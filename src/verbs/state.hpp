@@ -87,6 +87,11 @@ inline const abi::ControlTable& calls(const Context& context) noexcept {
   return context.state()->calls;
 }
 
+/// A wait that is serving a peer is not idle, though no completion comes.
+inline std::uint32_t served_by_polls(const CompletionQueue& queue) noexcept {
+  return calls(queue.context()).served_by_polls(queue.native());
+}
+
 struct DomainState {
   Context context;
   Owned<ibv_pd> native;

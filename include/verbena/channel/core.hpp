@@ -90,17 +90,23 @@ class ChannelCore {
   }
   /// Throws unless it succeeds. A missed deadline ends the channel.
   [[gnu::always_inline]] void await(Operation operation, Sequence sequence, Deadline deadline) {
-    WorkQueue& queue = queue_of(operation);
-    if (sequence > queue.completed) {
-      // For a lone receive that is complete already, one poll saves setting up a wait.
-      if (operation == Operation::receive && queue.completed + 1 == queue.posted &&
-          poll_for_receive()) [[likely]] {
-        queue.awaited = sequence;
-        return;
-      }
+    if (operation == Operation::receive) return await_receive(sequence, deadline);
+    await_sent(operation, sequence, deadline);
+  }
+  [[gnu::always_inline]] void await_sent(Operation operation, Sequence sequence,
+                                         Deadline deadline) {
+    if (sequence > sends.completed) [[unlikely]] {
       finish(operation, sequence, deadline);
     }
-    queue.awaited = std::max(queue.awaited, sequence);
+    sends.awaited = std::max(sends.awaited, sequence);
+  }
+  [[gnu::always_inline]] void await_receive(Sequence sequence, Deadline deadline) {
+    // For a lone receive that is complete already, one poll saves setting up a wait.
+    if (sequence > receives.completed &&
+        (receives.completed + 1 != receives.posted || !poll_for_receive())) {
+      finish(Operation::receive, sequence, deadline);
+    }
+    receives.awaited = std::max(receives.awaited, sequence);
   }
   /// The same for the request that has just been posted, with a signal.
   [[gnu::always_inline]] inline void await_newest(Operation operation, Sequence sequence,
@@ -212,9 +218,15 @@ class ChannelCore {
 
   /// Called by the reactor.
   [[gnu::always_inline]] inline void complete(const ibv_wc& completion) noexcept;
+  void complete_all(std::span<const Completion> completions) noexcept;
   void complete_unusual(const ibv_wc& completion) noexcept;
   [[gnu::always_inline]] inline bool poll_for_receive();
   [[gnu::always_inline]] inline void record_sent(Sequence sequence) noexcept;
+  [[gnu::always_inline]] static bool is_usual_arrival(const ibv_wc& completion) noexcept {
+    return completion.status == IBV_WC_SUCCESS &&
+           RequestId{completion.wr_id}.operation() == Operation::receive &&
+           completion.byte_len != 0;
+  }
   [[gnu::always_inline]] inline void record_arrival(const ibv_wc& completion) noexcept;
   void attend(RequestId completed) noexcept;
   void check_on_peer();

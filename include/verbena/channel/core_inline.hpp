@@ -202,8 +202,7 @@ inline void ChannelCore::record_sent(Sequence sequence) noexcept {
 
 inline void ChannelCore::complete(const ibv_wc& completion) noexcept {
   const RequestId id{completion.wr_id};
-  if (completion.status == IBV_WC_SUCCESS && id.operation() == Operation::receive &&
-      completion.byte_len != 0) [[likely]] {
+  if (is_usual_arrival(completion)) [[likely]] {
     record_arrival(completion);
   } else if (completion.status == IBV_WC_SUCCESS && id.operation() != Operation::receive) {
     record_sent(id.sequence(sends.completed));
@@ -216,9 +215,7 @@ inline void ChannelCore::complete(const ibv_wc& completion) noexcept {
 }
 
 inline void ChannelCore::record_arrival(const ibv_wc& completion) noexcept {
-  arrival(++receives.completed).value = {completion.byte_len, completion.imm_data,
-                                         static_cast<std::uint8_t>(completion.wc_flags),
-                                         static_cast<std::uint8_t>(completion.opcode)};
+  arrival(++receives.completed).value = Arrival::of(completion);
   ++receives.limit;
   counters_.bytes_received += completion.byte_len;
 }

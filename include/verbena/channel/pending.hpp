@@ -56,7 +56,11 @@ class Pending {
   /// Blocks for the result, and gives it again if asked again. Throws `Error` on failure or at the
   /// deadline, which ends the channel.
   [[gnu::always_inline]] T wait(Deadline deadline = {}) {
-    core_->await(operation(), sequence_, deadline);
+    if constexpr (is_receive) {
+      core_->await_receive(sequence_, deadline);
+    } else {
+      core_->await_sent(operation_, sequence_, deadline);
+    }
     if constexpr (!std::is_void_v<T>) return static_cast<T>(claim_.value());
   }
 

@@ -69,7 +69,7 @@ class Reactor {
     int also_readable;
     std::uint32_t polls_left = 4;
     enum class Stage { fresh, untimed, timed, armed } stage = Stage::fresh;
-    std::uint64_t batches_seen = 0;
+    std::uint64_t activity_seen = 0;
     Deadline::Clock::time_point idle_since{};
   };
 

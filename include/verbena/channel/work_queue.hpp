@@ -75,6 +75,12 @@ struct Arrival {
   std::uint8_t flags;  ///< The low bits, which are all that is asked about.
   std::uint8_t opcode;
 
+  static Arrival of(const ibv_wc& completion) noexcept {
+    return {completion.byte_len, completion.imm_data,
+            static_cast<std::uint8_t>(completion.wc_flags),
+            static_cast<std::uint8_t>(completion.opcode)};
+  }
+
   explicit operator Received() const noexcept {
     return {bytes,
             (flags & IBV_WC_WITH_IMM) != 0 ? std::optional(be32toh(immediate)) : std::nullopt,

@@ -16,18 +16,12 @@ void copy_out(const Struct& value, void* to, std::size_t room) noexcept {
 }
 
 void offer_data_path(ibv_context_ops& calls) noexcept {
-  calls.post_send = [](ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** refused) {
-    return QueuePair::of(qp).post_send(request, refused);
-  };
-  calls.post_recv = [](ibv_qp* qp, ibv_recv_wr* request, ibv_recv_wr** refused) {
-    return QueuePair::of(qp).post_receive(request, refused);
-  };
+  calls.post_send = QueuePair::post_send;
+  calls.post_recv = QueuePair::post_receive;
   calls.post_srq_recv = [](ibv_srq* srq, ibv_recv_wr* request, ibv_recv_wr** refused) {
     return static_cast<SharedReceiveQueue*>(srq)->post(request, refused);
   };
-  calls.poll_cq = [](ibv_cq* cq, int count, ibv_wc* into) {
-    return CompletionQueue::of(cq)->poll({into, static_cast<std::size_t>(std::max(count, 0))});
-  };
+  calls.poll_cq = CompletionQueue::poll;
   calls.req_notify_cq = [](ibv_cq* cq, int solicited_only) {
     CompletionQueue::of(cq)->arm(solicited_only != 0);
     return 0;

@@ -104,6 +104,7 @@ constexpr void offer_memory_calls(abi::ControlTable& table) noexcept {
     return memory;
   };
   table.deallocate = [](void* memory, std::size_t) { Node::deallocate(memory); };
+  table.served_by_polls = [](ibv_cq* queue) { return CompletionQueue::of(queue)->served(); };
 }
 
 constexpr void offer_completion_calls(abi::ControlTable& table) noexcept {

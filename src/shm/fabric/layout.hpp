@@ -188,6 +188,8 @@ struct Inbox {
     std::atomic<bool> exposed;
     /// A posted receive may have lost its key, so no send is sure to land until the owner says so.
     std::atomic<bool> doubtful;
+    /// Open, hot and not doubtful, for the requester to see at one look.
+    std::atomic<bool> listening;
     std::atomic<std::uint8_t> rnr_timer;
     std::atomic<std::uint16_t> rights;
     std::atomic<ibv_wc_status> fault;  ///< What the request at `Progress::consumed` earned.
@@ -203,6 +205,12 @@ struct Inbox {
     std::uint32_t first_psn;
     bool has_gid;
     ibv_gid gid;
+
+    /// For `open`, `hot` and `doubtful`.
+    void set(std::atomic<bool> Terms::* flag, bool value) noexcept {
+      this->*flag = value;
+      listening = open && hot && !doubtful;
+    }
   } terms;
 
   enum class Mood : std::uint8_t { idle, polling, waiting };
@@ -223,8 +231,9 @@ struct Inbox {
   /// Written by the owner, with release, as it works.
   struct alignas(apart) Progress {
     std::atomic<std::uint32_t> consumed;
-    std::atomic<std::uint64_t> credit;  ///< A `Credit`.
-    std::atomic<bool> starved;          ///< The next slot waits for a receive on the SRQ.
+    std::atomic<std::uint32_t> receives;  ///< These two are a `Credit`. The floor is stored first.
+    std::atomic<std::uint32_t> floor;
+    std::atomic<bool> starved;  ///< The next slot waits for a receive on the SRQ.
   } progress;
 
   /// Says where the requester is accessing the owner's memory. See fabric/revocation.hpp.
@@ -252,16 +261,24 @@ struct Inbox {
   std::array<std::byte, staging_bytes> staging;
   std::array<std::chrono::steady_clock::time_point, slot_count> arrived_at;
 
-  /// A posted receive. A zero key says that only the owner can fill it.
+  /// A zero key says that only the owner can fill it.
+  struct Room {
+    std::uint32_t capacity;
+    std::uint32_t key;
+  };
+  /// A posted receive.
   struct Advert {
     std::atomic<std::uint64_t> address;
-    std::atomic<std::uint32_t> capacity;
-    std::atomic<std::uint32_t> key;
+    std::atomic<std::uint64_t> room;  ///< A `Room`.
+
+    [[nodiscard]] Room load_room() const noexcept {
+      return std::bit_cast<Room>(room.load(std::memory_order_relaxed));
+    }
   };
 
   void start_counters() noexcept {
-    progress.consumed = writer.published = writer.reusable = first_count;
-    progress.credit = std::bit_cast<std::uint64_t>(Credit{first_count, 0});
+    progress.consumed = progress.receives = writer.published = writer.reusable = first_count;
+    progress.floor = ~0U;
     writer.staged = 0U - staging_bytes;
   }
 
@@ -280,7 +297,7 @@ struct Inbox {
     return &staging[std::size_t{fragment.staging_line} * line_bytes];
   }
   static constexpr std::uint8_t lap_flag(std::uint32_t position) {
-    return (position & slot_count) == 0 ? Header::odd_lap : 0;
+    return ~position / (slot_count / Header::odd_lap) & Header::odd_lap;
   }
 };
 static_assert(Inbox::lap_flag(first_count) != 0, "an unwritten slot must not look new");

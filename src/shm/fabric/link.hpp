@@ -61,6 +61,23 @@ class Link {
     return !inbox_->terms.hot.load(std::memory_order_relaxed);
   }
 
+  /// Whether both processes have heavy fences.
+  [[nodiscard]] bool paired() const noexcept { return paired_; }
+  /// Needs `paired`. Whether the owner is polling, and will deliver what has been pushed as far as
+  /// it has advertised receives.
+  [[nodiscard]] bool listening_after_push() const noexcept {
+    light_fence(true);
+    if (!terms().listening.load(std::memory_order_relaxed)) [[unlikely]] {
+      return false;
+    }
+    return is_alive(*directory_);
+  }
+
+  [[nodiscard]] Inbox::Credit credit() const noexcept {
+    const Inbox::Progress& progress = inbox_->progress;
+    return {progress.receives.load(std::memory_order_acquire),
+            progress.floor.load(std::memory_order_acquire)};
+  }
   [[nodiscard]] std::uint32_t published() const noexcept { return inbox_->writer.published; }
   [[nodiscard]] std::uint32_t consumed() const noexcept {
     return inbox_->progress.consumed.load(std::memory_order_acquire);
@@ -68,17 +85,27 @@ class Link {
   /// Lets `push` use the slots before `position` again.
   void reuse_up_to(std::uint32_t position) noexcept { inbox_->writer.reusable = position; }
 
-  /// Appends a slot for `bytes` of a message from `offset` on, unless the ring is full.
-  /// `fill(std::byte*)` writes them.
+  [[nodiscard]] std::uint32_t free_slots() const noexcept {
+    return Inbox::slot_count - (published() - inbox_->writer.reusable);
+  }
+
+  /// Appends a slot for `bytes` of a message from `offset` on, unless the ring or the staging area
+  /// is full. `fill(std::byte*)` writes them.
   template <class Fill>
   [[gnu::always_inline]] bool push(Envelope envelope, std::uint32_t offset, std::uint32_t bytes,
                                    Fill fill) noexcept {
+    if (free_slots() == 0) [[unlikely]] {
+      return false;
+    }
+    return push_to_free_slot(envelope, offset, bytes, fill);
+  }
+
+  template <class Fill>
+  [[gnu::always_inline]] bool push_to_free_slot(Envelope envelope, std::uint32_t offset,
+                                                std::uint32_t bytes, Fill fill) noexcept {
     Inbox& inbox = *inbox_;
     Inbox::Writer& writer = inbox.writer;
     const std::uint32_t position = writer.published;
-    if (position - writer.reusable == Inbox::slot_count) [[unlikely]] {
-      return false;
-    }
     Header header = envelope.header;
     Slot& slot = inbox.slot(position);
     writer.staged_before[position % Inbox::slot_count] = writer.staged;
@@ -92,7 +119,9 @@ class Link {
     }
 
     // The reader may be spinning on this line, so its stores go out together.
-    slot.immediate = envelope.immediate;
+    if ((header.flags & (Header::with_immediate | Header::with_invalidate)) != 0) {
+      slot.immediate = envelope.immediate;
+    }
     if (header.operation != Operation::send) {
       slot.rkey = envelope.rkey;
       slot.address = envelope.address;
@@ -107,8 +136,9 @@ class Link {
     writer.published = position + 1;
     sent_in_slot_ = fits;
     // Twice, since the reader's own prefetcher may take a line back before it is written.
-    prefetch_for_store(&inbox.slot(position + slots_ahead));
-    prefetch_for_store(&inbox.slot(position + slots_ahead / 2));
+    // Past the ring's end this takes lines of the staging area, which costs less than wrapping.
+    prefetch_for_store(reinterpret_cast<std::byte*>(&slot) + slots_ahead * sizeof slot);
+    prefetch_for_store(reinterpret_cast<std::byte*>(&slot) + slots_ahead / 2 * sizeof slot);
     return true;
   }
 
@@ -121,10 +151,12 @@ class Link {
   /// For when something arrives from the owner. If it answers a message that fitted in a slot,
   /// another such message is likely, and its cache line can travel while the program handles the
   /// arrival. A longer one takes so long that the owner's polls would have the line back.
-  void prepare_reply(Header arrival) noexcept {
-    if (std::exchange(sent_in_slot_, false) &&
-        (arrival.flags & Header::heard) == Header::heard_flags(published()))
-      prefetch_for_store(&inbox_->slot(published()));
+  /// Returns whether it is such an answer.
+  bool prepare_reply(Header arrival) noexcept {
+    const bool answers = std::exchange(sent_in_slot_, false) &&
+                         (arrival.flags & Header::heard) == Header::heard_flags(published());
+    if (answers) prefetch_for_store(&inbox_->slot(published()));
+    return answers;
   }
 
   /// Memory of the inbox's node that this process can access itself. False if there is none.
@@ -165,6 +197,16 @@ class Link {
         });
   }
 
+  /// Follows a small write. A core looks only a few posts ahead, so writes at a steady stride would
+  /// each wait for the line to come from its reader.
+  void prepare_next_write(const std::byte* written) noexcept {
+    const auto address = reinterpret_cast<std::uintptr_t>(written);
+    const std::uintptr_t stride = address - std::exchange(last_written_, address);
+    if (std::exchange(last_stride_, stride) == stride) {
+      prefetch_for_store(reinterpret_cast<const void*>(address + writes_ahead * stride));
+    }
+  }
+
   /// The ways to get a cold owner's attention. Its next poll looks at the inbox after any of them.
   void mark_ready() const noexcept;
   /// For a receive that is sure to complete: wakes the program if it has armed the CQ.
@@ -184,6 +226,7 @@ class Link {
 
  private:
   static constexpr std::uint32_t slots_ahead = 12;
+  static constexpr std::uint32_t writes_ahead = 12;
 
   bool reserve_staging(Fragment& fragment) noexcept;
   [[nodiscard]] Bell* bell() const noexcept;
@@ -191,6 +234,8 @@ class Link {
   Inbox* inbox_ = nullptr;
   Directory* directory_ = nullptr;
   HeapView* heap_ = nullptr;
+  std::uintptr_t last_written_ = 0;
+  std::uintptr_t last_stride_ = 0;
   bool paired_ = false;
   bool wrote_ = false;
   bool sent_in_slot_ = false;

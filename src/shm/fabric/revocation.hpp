@@ -39,7 +39,9 @@ template <class Permitted, class Function>
   busy.epoch.store(epoch + 1, std::memory_order_release);
   light_fence(paired);
   const bool allowed = !busy.evicted.load(std::memory_order_relaxed) && permitted();
-  if (allowed) access();
+  if (allowed) [[likely]] {
+    access();
+  }
   busy.epoch.store(epoch + 2, std::memory_order_release);
   light_fence(paired);
   if (busy.evicted.load(std::memory_order_relaxed)) [[unlikely]] {

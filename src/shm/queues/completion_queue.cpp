@@ -33,22 +33,16 @@ Domain* parent_domain_for(const ibv_context* context, const ibv_cq_init_attr_ex&
   return static_cast<Domain*>(from_context(context, attributes.parent_domain, "parent domain"));
 }
 
-/// A post may just have stored the fields one by one. A wider load would wait for those stores, and
-/// so for the whole payload before them, to reach the cache.
-void copy_by_field(ibv_wc& to, const volatile ibv_wc& from) noexcept {
-  to = {.wr_id = from.wr_id,
-        .status = from.status,
-        .opcode = from.opcode,
-        .vendor_err = from.vendor_err,
-        .byte_len = from.byte_len,
-        .imm_data = from.imm_data,
-        .qp_num = from.qp_num,
-        .src_qp = from.src_qp,
-        .wc_flags = from.wc_flags,
-        .pkey_index = from.pkey_index,
-        .slid = from.slid,
-        .sl = from.sl,
-        .dlid_path_bits = from.dlid_path_bits};
+/// A post may just have stored it word by word. A wider load would wait for those stores, and so
+/// for the whole payload before them, to reach the cache.
+[[gnu::always_inline]] inline void copy_by_word(ibv_wc& to, const ibv_wc& from) noexcept {
+#pragma GCC unroll 6
+  for (std::size_t offset = 0; offset < sizeof to; offset += sizeof(std::uint64_t)) {
+    std::uint64_t word = 0;
+    std::memcpy(&word, reinterpret_cast<const std::byte*>(&from) + offset, sizeof word);
+    asm("" : "+r"(word));
+    std::memcpy(reinterpret_cast<std::byte*>(&to) + offset, &word, sizeof word);
+  }
 }
 
 }  // namespace
@@ -85,20 +79,13 @@ CompletionQueue::~CompletionQueue() {
   node().release_bell(bell_index_);
 }
 
-CompletionQueue::Entry& CompletionQueue::entry(std::uint32_t index) noexcept {
-  const std::uint32_t position = first_ + index;
-  return entries_[position < capacity_ ? position : position - capacity_];
-}
-
 ibv_wc& CompletionQueue::hold(Retirement retirement) noexcept {
   if (held_ == capacity_ || overrun_) [[unlikely]] {
     overflow();
     return lost_;
   }
-  Entry& added = entry(held_++);
-  added.retirement = retirement;
-  if (stamps_time_) added.made_at = Clock::now().time_since_epoch().count();
-  return added.completion;
+  if (stamps_time_) entry(held_).made_at = Clock::now().time_since_epoch().count();
+  return hold_plainly(retirement);
 }
 
 [[gnu::noinline]] void CompletionQueue::overflow() noexcept {
@@ -110,16 +97,18 @@ ibv_wc& CompletionQueue::hold(Retirement retirement) noexcept {
   }
 }
 
+[[gnu::always_inline]] inline void CompletionQueue::hand_over_oldest(ibv_wc& to) noexcept {
+  const Entry& oldest = entries_[first_];
+  // Starting over when empty keeps a large queue on a few cache lines.
+  first_ = --held_ == 0 || first_ + 1 == capacity_ ? 0 : first_ + 1;
+  oldest.retirement.apply();
+  copy_by_word(to, oldest.completion);
+}
+
 [[gnu::always_inline]] inline int CompletionQueue::poll_locked(std::span<ibv_wc> into) noexcept {
   ibv_wc* next = into.data();
   ibv_wc* const end = next + into.size();
-  for (; held_ != 0 && next != end; ++next) {
-    const Entry& oldest = entries_[first_];
-    copy_by_field(*next, oldest.completion);
-    oldest.retirement.apply();
-    // Starting over when empty keeps a large queue on a few cache lines.
-    first_ = --held_ == 0 || first_ + 1 == capacity_ ? 0 : first_ + 1;
-  }
+  for (; held_ != 0 && next != end; ++next) hand_over_oldest(*next);
   if (overrun_) [[unlikely]] {
     return next != into.data() ? static_cast<int>(next - into.data()) : -EOVERFLOW;
   }
@@ -141,7 +130,19 @@ ibv_wc& CompletionQueue::hold(Retirement retirement) noexcept {
   return static_cast<int>(next - into.data());
 }
 
-int CompletionQueue::poll(std::span<ibv_wc> into) noexcept {
+int CompletionQueue::poll(ibv_cq* native, int count, ibv_wc* into) noexcept {
+  CompletionQueue& self = *of(native);
+  // A blocking call asks for the one completion that its post has just made.
+  if (count == 1) {
+    if (const GroupLock::Attempt owned(self.group_); owned && self.held_ != 0) {
+      self.hand_over_oldest(*into);
+      return 1;
+    }
+  }
+  return self.poll_fully({into, static_cast<std::size_t>(std::max(count, 0))});
+}
+
+[[gnu::noinline]] int CompletionQueue::poll_fully(std::span<ibv_wc> into) noexcept {
   const GroupLock::Guard guard(group_);
   return poll_locked(into);
 }

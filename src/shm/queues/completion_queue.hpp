@@ -4,6 +4,7 @@
 
 #include <array>
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <functional>
@@ -14,6 +15,7 @@
 
 #include "shm/objects/domain.hpp"
 #include "shm/queues/completion_channel.hpp"
+#include "shm/system/copy.hpp"
 #include "shm/system/group_lock.hpp"
 
 namespace verbena::shm {
@@ -28,15 +30,19 @@ struct Retirement {
   std::uint32_t count;
 };
 
-/// Fills in a completion with no temporary, whose copy would stall on the stores that made it.
+/// Fills in a completion word by word, with no temporary, whose copy would stall on the stores that
+/// made it.
 [[gnu::always_inline]] inline void set_success(ibv_wc& completion, std::uint64_t id,
                                                ibv_wc_opcode opcode, std::uint32_t bytes,
-                                               std::uint32_t queue_pair) noexcept {
-  std::memset(&completion, 0, sizeof completion);
+                                               std::uint32_t queue_pair,
+                                               std::uint32_t source = 0) noexcept {
+  static_assert(offsetof(ibv_wc, pkey_index) + 8 == sizeof completion);
   completion.wr_id = id;
-  completion.opcode = opcode;
-  completion.byte_len = bytes;
-  completion.qp_num = queue_pair;
+  store_pair(completion.status, IBV_WC_SUCCESS, opcode);
+  store_pair(completion.vendor_err, 0U, bytes);
+  store_pair(completion.imm_data, 0U, queue_pair);
+  store_pair(completion.src_qp, source, 0U);
+  std::memset(reinterpret_cast<std::byte*>(&completion) + offsetof(ibv_wc, pkey_index), 0, 8);
 }
 
 /// Polling is what drives the device. A poll looks at the inboxes of its hot queue pairs, and of
@@ -60,7 +66,12 @@ class CompletionQueue : public ibv_cq_ex, public Resource {
     return polls_.load(std::memory_order_relaxed);
   }
 
-  int poll(std::span<ibv_wc> into) noexcept;
+  /// Changes whenever a poll has executed a one-sided request.
+  [[nodiscard]] std::uint32_t served() const noexcept {
+    return served_.load(std::memory_order_relaxed);
+  }
+
+  static int poll(ibv_cq* native, int count, ibv_wc* into) noexcept;
   void arm(bool solicited_only) noexcept;
   void resize(int entries);
 
@@ -73,6 +84,15 @@ class CompletionQueue : public ibv_cq_ex, public Resource {
     retirement.apply();
     return *sink_++;
   }
+  /// Outside a poll: whether a completion needs no more than `hold_plainly`.
+  [[nodiscard]] bool holds_plainly() const noexcept {
+    return held_ != capacity_ && !(maybe_armed_ | overrun_ | stamps_time_);
+  }
+  [[gnu::always_inline]] ibv_wc& hold_plainly(Retirement retirement) noexcept {
+    Entry& added = entry(held_++);
+    added.retirement = retirement;
+    return added.completion;
+  }
   /// Where a poll that is under way takes completions that need no event. Maybe nowhere.
   [[nodiscard]] std::span<ibv_wc> sink() const noexcept {
     return {sink_, maybe_armed_ || stamps_time_ ? sink_ : sink_end_};
@@ -84,6 +104,9 @@ class CompletionQueue : public ibv_cq_ex, public Resource {
   }
   /// Whether a poll is under way and has as many completions as it asked for.
   [[nodiscard]] bool satisfied() const noexcept { return sink_ == sink_end_ && sink_ != nullptr; }
+  void note_served() noexcept {
+    if (sink_ != nullptr) served_.store(served() + 1, std::memory_order_relaxed);
+  }
   [[nodiscard]] bool stamps_time() const noexcept { return stamps_time_; }
   /// Sets the timestamp of the completion that was added last.
   void backdate(Clock::time_point made_at) noexcept;
@@ -116,7 +139,12 @@ class CompletionQueue : public ibv_cq_ex, public Resource {
   };
 
   static std::uint32_t vetted_size(std::int64_t entries);
-  Entry& entry(std::uint32_t index) noexcept;
+  Entry& entry(std::uint32_t index) noexcept {
+    const std::uint32_t position = first_ + index;
+    return entries_[position < capacity_ ? position : position - capacity_];
+  }
+  void hand_over_oldest(ibv_wc& to) noexcept;
+  int poll_fully(std::span<ibv_wc> into) noexcept;
   ibv_wc& hold(Retirement retirement) noexcept;
   void overflow() noexcept;
   void notify(bool urgent) noexcept;
@@ -134,6 +162,7 @@ class CompletionQueue : public ibv_cq_ex, public Resource {
   std::uint32_t held_ = 0;
   std::uint32_t capacity_;
   std::atomic<std::uint32_t> polls_{0};
+  std::atomic<std::uint32_t> served_{0};
   bool maybe_armed_ = false;
   bool overrun_ = false;
   bool stamps_time_;

@@ -10,6 +10,13 @@
 
 namespace verbena::shm {
 
+/// How far a post got by the quick way of quick_post.cpp.
+enum class Quickly : std::uint8_t {
+  declined,  ///< Nothing has happened that the general way cannot do again.
+  posted,
+  unheard,  ///< It is in the inbox, but the peer may not be polling.
+};
+
 /// What an operation needs of the memory at its target.
 constexpr unsigned right_for(Operation operation) noexcept {
   switch (operation) {

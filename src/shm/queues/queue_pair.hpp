@@ -33,14 +33,14 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
   ~QueuePair();
 
   static QueuePair& of(ibv_qp* native) noexcept {
-    return *static_cast<QueuePair*>(reinterpret_cast<ibv_qp_ex*>(native));
+    return static_cast<QueuePair&>(*reinterpret_cast<ibv_qp_ex*>(native));
   }
 
-  int post_send(ibv_send_wr* request, ibv_send_wr** refused) noexcept;
+  static int post_send(ibv_qp* native, ibv_send_wr* request, ibv_send_wr** refused) noexcept;
   /// Posts the whole chain or none of it.
   int post_whole(ibv_send_wr* chain) noexcept;
   int bind(ibv_mw& window, const ibv_mw_bind& request) noexcept;
-  int post_receive(ibv_recv_wr* request, ibv_recv_wr** refused) noexcept;
+  static int post_receive(ibv_qp* native, ibv_recv_wr* request, ibv_recv_wr** refused) noexcept;
   void modify(const ibv_qp_attr& changes, int mask);
   void query(ibv_qp_attr& attributes, ibv_qp_init_attr& initial) noexcept;
   void follow_port() noexcept;
@@ -69,7 +69,8 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
   [[gnu::always_inline]] void progress_while_hot() noexcept {
     if (!requester_->idle()) advance_sends_while_hot();
     if (!responder_->has_arrivals()) return;
-    requester_->prepare_reply(responder_->next_header());
+    const Header next = responder_->next_header();
+    if (requester_->prepare_reply(next) && responder_->deliver_answer(next)) return;
     responder_->advance(false);
   }
   static void cool(std::span<QueuePair* const> queue_pairs) noexcept;
@@ -98,6 +99,13 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
   bool serve() noexcept override;
   Clock::time_point tend(Clock::time_point now) noexcept override;
   void schedule(Clock::time_point due) noexcept;
+  template <Operation operation>
+  int post_lone_access(ibv_send_wr* request, ibv_send_wr** refused) noexcept;
+  template <ibv_wr_opcode opcode>
+  int post_lone_send(ibv_send_wr* request, ibv_send_wr** refused) noexcept;
+  int renew_and_post(ibv_send_wr* request, ibv_send_wr** refused) noexcept;
+  int follow_unheard(ibv_send_wr* request) noexcept;
+  int post_send_chain(ibv_send_wr* request, ibv_send_wr** refused) noexcept;
   int post_receive_chain(ibv_recv_wr* request, ibv_recv_wr** refused) noexcept;
   void warm() noexcept;
   void set_hot(bool hot) noexcept;

@@ -16,11 +16,9 @@ constexpr std::uint32_t most_heat_needed = 1U << 16;
 
 }  // namespace
 
-[[gnu::flatten]] int QueuePair::post_send(ibv_send_wr* request, ibv_send_wr** refused) noexcept {
+[[gnu::noinline]] int QueuePair::post_send_chain(ibv_send_wr* request,
+                                                 ibv_send_wr** refused) noexcept {
   const GroupLock::Guard guard(group_);
-  if (request != nullptr && requester_->post_small_send(*request)) [[likely]] {
-    return 0;
-  }
   return requester_->post(request, refused, false);
 }
 
@@ -43,17 +41,11 @@ int QueuePair::bind(ibv_mw& window, const ibv_mw_bind& request) noexcept {
   return error;
 }
 
-int QueuePair::post_receive(ibv_recv_wr* request, ibv_recv_wr** refused) noexcept {
-  const GroupLock::Guard guard(group_);
-  if (request != nullptr && responder_->take_shortcut(*request)) [[likely]] {
-    return 0;
-  }
-  return post_receive_chain(request, refused);
-}
-
 [[gnu::noinline]] int QueuePair::post_receive_chain(ibv_recv_wr* request,
                                                     ibv_recv_wr** refused) noexcept {
+  const GroupLock::Guard guard(group_);
   if (current_state() == IBV_QPS_RESET || !responder_->inbox().terms.advertises) [[unlikely]] {
+    if (request == nullptr) return 0;
     owner().explain(
         "ibv_post_recv: the queue pair is in RESET, or has no receive queue of its own");
     *refused = request;
@@ -126,7 +118,7 @@ void QueuePair::warm() noexcept {
 void QueuePair::set_hot(bool hot) noexcept {
   heat_ = 0;
   hot_ = hot;
-  responder_->inbox().terms.hot = hot;
+  responder_->inbox().terms.set(&Inbox::Terms::hot, hot);
   requester_->set_mood(hot ? Inbox::Mood::polling : Inbox::Mood::idle);
   for_each_cq([&](CompletionQueue& cq) { cq.set_hot(*this, hot); });
 }

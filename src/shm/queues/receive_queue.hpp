@@ -19,11 +19,14 @@ class ReceiveQueue {
  public:
   struct Entry {
     std::uint64_t id;
-    /// The first `ready_bytes` of the receive, if its owner has checked the key.
-    std::byte* memory;
+    /// How much of `memory()` a message may fill with no further check.
     std::uint32_t ready_bytes;
     std::uint32_t count;
     ibv_sge only;  ///< If `count` is one.
+
+    [[nodiscard]] std::byte* memory() const noexcept {
+      return reinterpret_cast<std::byte*>(only.addr);
+    }
   };
 
   ReceiveQueue(std::uint32_t depth, std::uint32_t max_sges, Domain* domain)
@@ -37,15 +40,13 @@ class ReceiveQueue {
   [[nodiscard]] bool full() const noexcept { return posted_ - retired_ >= depth_; }
 
   /// Adds a receive of one SGE to a queue that is not full.
-  [[gnu::always_inline]] void push(std::uint64_t id, ibv_sge sge, std::byte* memory) noexcept {
+  [[gnu::always_inline]] void push(std::uint64_t id, ibv_sge sge,
+                                   std::uint32_t ready_bytes) noexcept {
     Entry& entry = at(posted_++);
     entry.id = id;
-    entry.memory = memory;
-    entry.ready_bytes = memory != nullptr ? sge.length : 0;
-    entry.count = 1;
+    store_pair(entry.ready_bytes, ready_bytes, 1U);
     entry.only.addr = sge.addr;
-    entry.only.length = sge.length;
-    entry.only.lkey = sge.lkey;
+    store_pair(entry.only.length, sge.length, sge.lkey);
   }
 
   /// Returns an `errno` value.
@@ -55,7 +56,7 @@ class ReceiveQueue {
       return refusal(request, context);
     }
     if (count == 1) {
-      push(request.wr_id, load_by_field(*request.sg_list), nullptr);
+      push(request.wr_id, load_by_field(*request.sg_list), 0);
     } else {
       std::ranges::copy(sges_of(request), list(posted_));
       at(posted_++) = {.id = request.wr_id, .count = count};
@@ -69,6 +70,10 @@ class ReceiveQueue {
   [[nodiscard]] bool empty() const noexcept { return posted_ == taken_; }
 
   [[nodiscard]] Entry& at(std::uint32_t number) const noexcept { return entries_[number & mask_]; }
+  /// The entries from the oldest to the end of the ring, whether or not they are posted.
+  [[nodiscard]] std::span<const Entry> oldest_run() const noexcept {
+    return {&at(taken_), mask_ + 1 - (taken_ & mask_)};
+  }
   [[nodiscard]] std::span<const ibv_sge> sges(std::uint32_t number) const noexcept {
     const Entry& entry = at(number);
     return {entry.count == 1 ? &entry.only : list(number), entry.count};

@@ -48,6 +48,7 @@ void Requester::review() noexcept {
   shortcuts_open_ = attached() && !link_->terms().wants_times &&
                     queue_pair_.current_state() == IBV_QPS_RTS && queue_pair_.port_is_up() &&
                     !staged_faults && queue_pair_.qp_base.qp_type != IBV_QPT_XRC_SEND;
+  quick_sends_ = 0;
 }
 
 void Requester::set_mood(Inbox::Mood mood) noexcept {
@@ -78,8 +79,7 @@ void Requester::set_mood(Inbox::Mood mood) noexcept {
 [[gnu::noinline]] void Requester::settle() noexcept {
   if (!attached()) return;
   const std::uint32_t consumed = link_->consumed();
-  credit_ =
-      std::bit_cast<Inbox::Credit>(link_->inbox().progress.credit.load(std::memory_order_acquire));
+  credit_ = link_->credit();
   while (reliable_ && (!is_oldest() || in_inbox_)) {
     Request& request = queue_.request(queue_.settled);
     if (request.expects_answer && !collect_answers(request, consumed)) return;

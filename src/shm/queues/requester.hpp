@@ -9,6 +9,7 @@
 #include "shm/fabric/link.hpp"
 #include "shm/fabric/service.hpp"
 #include "shm/queues/buffers.hpp"
+#include "shm/queues/completion_queue.hpp"
 #include "shm/queues/operations.hpp"
 #include "shm/queues/send_queue.hpp"
 #include "shm/system/late.hpp"
@@ -26,7 +27,7 @@ class QueuePair;
 /// succeed.
 ///
 /// requester_post.cpp has the post and its shortcuts, requester_issue.cpp the general way to start
-/// a request, and requester.cpp what ends one.
+/// a request, and requester.cpp what ends one. quick_post.cpp has the smallest requests.
 class Requester {
  public:
   /// Up to here a send goes through the inbox even to mappable memory: that needs no advert, and
@@ -41,8 +42,15 @@ class Requester {
 
   /// Returns an `errno` value. `any_bind` admits a bind of a type 1 window.
   int post(ibv_send_wr* request, ibv_send_wr** refused, bool any_bind) noexcept;
-  /// Posts a lone send whose payload fits in a slot, if nothing is unusual.
-  bool post_small_send(const ibv_send_wr& request) noexcept;
+  // For a lone request of one SGE.
+  Quickly send_quickly(const ibv_send_wr& request, ibv_wr_opcode opcode, unsigned flags) noexcept;
+  template <Operation operation>
+  bool access_quickly(const ibv_send_wr& request) noexcept;
+  /// Works out how many sends may go quickly.
+  void renew_quick_sends() noexcept;
+  /// Follows a `send_quickly` that the peer may not have heard.
+  void follow_unheard(const ibv_send_wr& request) noexcept;
+
   /// Refuses unless `post` would take the whole chain.
   void vet_chain(const ibv_send_wr* request) const;
 
@@ -57,8 +65,8 @@ class Requester {
   /// Whether nothing that is unsettled has been put in the peer's inbox.
   [[nodiscard]] bool drained() const noexcept { return is_oldest() && !in_inbox_; }
   [[nodiscard]] std::uint32_t posted() const noexcept { return queue_.posted; }
-  void prepare_reply(Header arrival) noexcept {
-    if (shortcuts_open_) link_->prepare_reply(arrival);
+  bool prepare_reply(Header arrival) noexcept {
+    return shortcuts_open_ && link_->prepare_reply(arrival);
   }
   void set_mood(Inbox::Mood mood) noexcept;
   /// When a queue that is not idle should advance again, even if the peer has not called.
@@ -80,16 +88,27 @@ class Requester {
   /// Why the oldest request is waiting.
   enum class Stall : std::uint8_t { none, peer_is_working, unreachable, receiver_not_ready };
 
+  template <Operation operation>
+  [[nodiscard]] std::byte* admit_quickly(unsigned flags, ibv_sge sge,
+                                         std::uint32_t longest) const noexcept;
+  template <Operation operation>
+  void finish_quickly(const ibv_send_wr& request, unsigned flags, std::uint32_t length) noexcept;
+
   bool take_shortcut(const ibv_send_wr& request) noexcept;
   [[nodiscard]] bool admits_shortcut(const ibv_send_wr& request) const noexcept;
   void follow_post() noexcept;
+  template <Operation operation>
+  void record_pushed(const ibv_send_wr& request, std::uint32_t length, bool predictable) noexcept;
   bool shortcut_send(const ibv_send_wr& request, ibv_sge sge) noexcept;
   template <Operation operation>
   bool shortcut_one_sided(const ibv_send_wr& request, ibv_sge sge) noexcept;
   template <Operation operation>
+  bool access_whole(const ibv_send_wr& request, const Link::Place& place, std::byte* local,
+                    std::uint32_t length) noexcept;
+  template <Operation operation>
   bool push_whole(const ibv_send_wr& request, const std::byte* local, std::uint32_t length,
                   bool placed) noexcept;
-  [[nodiscard]] std::byte* local_memory(const ibv_send_wr& request, ibv_sge sge,
+  [[nodiscard]] std::byte* local_memory(unsigned flags, ibv_sge sge,
                                         unsigned rights) const noexcept;
   int enqueue(const ibv_send_wr& request, bool any_bind) noexcept;
   void vet_state(std::uint32_t requests) const;
@@ -107,6 +126,9 @@ class Requester {
   [[nodiscard]] bool may_go_directly(unsigned right, std::uint32_t length) const noexcept;
   [[nodiscard]] bool attached() const noexcept { return link_ && link_->attached(); }
   [[nodiscard]] bool is_oldest() const noexcept { return queue_.settled == queue_.issued; }
+  [[nodiscard]] bool awaits_answer() noexcept {
+    return !idle() && queue_.request(queue_.posted - 1).expects_answer;
+  }
   [[nodiscard]] bool partly_issued() const noexcept { return sent_ != 0 || in_inbox_; }
 
   void settle() noexcept;
@@ -114,6 +136,7 @@ class Requester {
   [[nodiscard]] bool is_sure_to_land(const Request& request) const noexcept;
   void finish(const Request& request) noexcept;
   void finish_at_once(const Request& request) noexcept;
+  Retirement retire_settled() noexcept;
   ibv_wc& next_completion(bool failed) noexcept;
   void flush(ibv_wc_status first_status = IBV_WC_WR_FLUSH_ERR) noexcept;
   void fail(ibv_wc_status status) noexcept;
@@ -131,6 +154,10 @@ class Requester {
   std::uint32_t receives_taken_ = first_count;
   std::uint32_t reported_ = first_count;  ///< The requests that completions so far will retire.
   std::uint32_t longest_ = 0;             ///< What the path admits.
+  /// So many sends of up to so many bytes have room in the queue and the ring, and a receive. Any
+  /// other request, and any change of state, takes that back.
+  std::uint32_t quick_sends_ = 0;
+  std::uint32_t longest_quick_send_ = 0;
   bool reliable_;
   bool shortcuts_open_ = false;
   std::uint8_t news_ = 0;

@@ -180,8 +180,9 @@ Requester::Step Requester::transfer_directly(Request& request, const Work& work,
     }
     if (reached(receives_taken_, credit_.receives)) return {Step::blocked};
     const Inbox::Advert& advert = link_->inbox().advert(receives_taken_);
-    if (advert.capacity.load(std::memory_order_relaxed) < request.length) return {Step::issued};
-    claim.key = advert.key.load(std::memory_order_relaxed);
+    const Inbox::Room room = advert.load_room();
+    if (room.capacity < request.length) return {Step::issued};
+    claim.key = room.key;
     claim.address = advert.address.load(std::memory_order_relaxed);
   } else if (operation == Operation::wide_atomic || !may_go_directly(right, request.length) ||
              (right == remote_atomic && claim.address % 8 != 0)) {

@@ -7,57 +7,26 @@
 
 namespace verbena::shm {
 
-/// Null if the request may not use it.
-inline std::byte* Requester::local_memory(const ibv_send_wr& request, ibv_sge sge,
-                                          unsigned rights) const noexcept {
-  static std::byte nothing;
-  const bool is_inline = (request.send_flags & IBV_SEND_INLINE) != 0;
-  if (is_inline && (rights != local_read || sge.length > queue_.max_inline())) return nullptr;
-  if (sge.length == 0) return &nothing;
-  if (is_inline) return reinterpret_cast<std::byte*>(sge.addr);
-  const Permit permit =
-      check(queue_pair_.directory, {sge.lkey, sge.addr, sge.length, rights}, queue_pair_.claimant);
-  return permit ? permit.memory() : nullptr;
-}
-
 /// Puts a send or write in one slot, with its bytes unless they have been `placed`.
 template <Operation operation>
 inline bool Requester::push_whole(const ibv_send_wr& request, const std::byte* local,
                                   std::uint32_t length, bool placed) noexcept {
   if (!reliable_ && !link_->open()) return false;  // The peer may have a new inbox.
-  const std::uint32_t slot = link_->published();
   Envelope envelope = envelope_of(request, operation, length);
   envelope.header.flags |= Header::heard_flags(queue_pair_.consumed());
   const std::uint32_t bytes = placed ? 0 : length;
   const auto fill = [&](std::byte* to) { link_->to_staging(to, local, bytes); };
   if (!link_->push(envelope, length - bytes, bytes, fill)) return false;
 
-  const bool takes_receive = operation == Operation::send || request.opcode != IBV_WR_RDMA_WRITE;
   const bool predictable = operation == Operation::send || placed;
-  const std::uint32_t receive = takes_receive ? receives_taken_++ : 0;
-  const auto pushed = [&] {
-    return Request{.id = request.wr_id,
-                   .length = length,
-                   .first_slot = slot,
-                   .end_slot = slot + 1,
-                   .receive = receive,
-                   .opcode = static_cast<std::uint8_t>(completion_for(operation)),
-                   .signaled = queue_.signals(request),
-                   .takes_receive = takes_receive,
-                   .predictable = predictable};
-  };
   news_ |= news_of(envelope.header, predictable);
-  if (idle() && (!reliable_ || is_sure_to_land(pushed()))) {
-    finish_at_once(pushed());
-  } else {
-    queue_.append_issued() = pushed();
-  }
+  record_pushed<operation>(request, length, predictable);
   return true;
 }
 
 inline bool Requester::shortcut_send(const ibv_send_wr& request, ibv_sge sge) noexcept {
   if (sge.length > std::min(eager_bytes, longest_)) return false;
-  std::byte* local = local_memory(request, sge, local_read);
+  std::byte* local = local_memory(request.send_flags, sge, local_read);
   return local != nullptr && push_whole<Operation::send>(request, local, sge.length, false);
 }
 
@@ -73,13 +42,13 @@ template <Operation operation>
     if (!admits_shortcut(request)) return false;
   }
   const std::uint32_t length = sge.length;
-  std::byte* local = local_memory(request, sge, writes ? local_read : local_write);
+  std::byte* local = local_memory(request.send_flags, sge, writes ? local_read : local_write);
   if (local == nullptr || (!writes && !reliable_) || length > direct_chunk_bytes ||
       !may_go_directly(right, length)) {
     return false;
   }
   const Envelope envelope = envelope_of(request, operation, length);
-  if (right == remote_atomic && (length != 8 || envelope.address % 8 != 0)) return false;
+  if (right == remote_atomic && length == 0) return false;
   const bool notifies = writes && request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
 
   if (length != 0) {
@@ -88,13 +57,7 @@ template <Operation operation>
       return writes && length <= eager_bytes &&
              push_whole<Operation::write>(request, local, length, false);
     }
-    if (!idle() || (right == remote_atomic && place.heap_offset % 8 != 0)) return false;
-    const Operands operands{request.wr.atomic.compare_add, request.wr.atomic.swap};
-    const auto touch = [&](std::byte* remote) {
-      execute(operation, operands, Contiguous(local), 0, remote, length, link_->to_memory);
-    };
-    // After an eviction the general way finds the flag still set, and fails the request.
-    if (link_->access(operation, place, length, touch) != Access::done) return false;
+    if (!idle() || !access_whole<operation>(request, place, local, length)) return false;
   } else if (!notifies && !(idle() && link_->open())) {
     return false;
   }
@@ -104,7 +67,7 @@ template <Operation operation>
   finish_at_once({.id = request.wr_id,
                   .length = length,
                   .opcode = static_cast<std::uint8_t>(completion_for(operation)),
-                  .signaled = queue_.signals(request)});
+                  .signaled = queue_.signals(request.send_flags)});
   return true;
 }
 
@@ -166,17 +129,9 @@ void Requester::vet_chain(const ibv_send_wr* request) const {
   });
 }
 
-inline void Requester::follow_post() noexcept {
-  if (news_ != 0 && link_->cold_after_push()) [[unlikely]] {
-    advance();
-  }
-  news_ = 0;
-  // A hot queue pair leaves the rest to its next poll.
-  if (!idle() && !queue_pair_.hot()) queue_pair_.progress_sends();
-}
-
 [[gnu::flatten, gnu::noinline]] int Requester::post(ibv_send_wr* request, ibv_send_wr** refused,
                                                     bool any_bind) noexcept {
+  quick_sends_ = 0;
   int error = 0;
   for (; request != nullptr; request = request->next) {
     if (take_shortcut(*request)) [[likely]] {
@@ -187,23 +142,12 @@ inline void Requester::follow_post() noexcept {
       *refused = request;
       break;
     }
-    advance();  // So that the rest of the chain may take shortcuts.
+    // A hot queue pair's next poll settles it, which spares the peer a look at its progress.
+    if (queue_pair_.hot()) issue_waiting();
+    if (!queue_pair_.hot() || queue_.issued != queue_.posted || !awaits_answer()) advance();
   }
   follow_post();
   return error;
-}
-
-// The same shortcut as in `post`, compiled for the case where a few instructions show.
-[[gnu::flatten]] inline bool Requester::post_small_send(const ibv_send_wr& request) noexcept {
-  const volatile ibv_send_wr& by_field = request;  // For the reason given at `load_by_field`.
-  if (request.next != nullptr || by_field.opcode != IBV_WR_SEND || by_field.num_sge != 1 ||
-      !admits_shortcut(request)) {
-    return false;
-  }
-  const ibv_sge sge = load_by_field(*request.sg_list);
-  if (sge.length > Slot::room_for(Operation::send) || !shortcut_send(request, sge)) return false;
-  follow_post();
-  return true;
 }
 
 }  // namespace verbena::shm

@@ -4,11 +4,26 @@
 #include <bit>
 
 #include "shm/queues/queue_pair.hpp"
+#include "shm/queues/responder_inline.hpp"
 
 namespace verbena::shm {
 namespace {
 
 constexpr std::uint32_t slots_to_look_ahead = 4;
+constexpr std::uint32_t slots_per_report = 16;
+
+/// Whether a receive's address is that of its memory, as it is unless the region was given another.
+bool is_ready(Permit permit, ibv_sge sge) noexcept {
+  return permit && reinterpret_cast<std::uintptr_t>(permit.memory()) == sge.addr;
+}
+
+/// The header of a send that lies in its slot and has nothing to it, under `plain_send_mask`.
+constexpr std::uint64_t plain_send(std::uint32_t position) noexcept {
+  return std::bit_cast<std::uint64_t>(Header{0, Operation::send, Inbox::lap_flag(position), 0});
+}
+constexpr auto plain_send_mask = std::bit_cast<std::uint64_t>(
+    Header{0, Operation{0xff},
+           Header::with_immediate | Header::with_invalidate | Header::staged | Header::odd_lap, 0});
 
 }  // namespace
 
@@ -63,14 +78,16 @@ void Responder::review() noexcept {
   if (state < IBV_QPS_RTR || state == IBV_QPS_ERR || !queue_pair_.port_is_up()) {
     close();
   } else {
-    inbox_.terms.open = running_ = true;
+    running_ = true;
+    inbox_.terms.set(&Inbox::Terms::open, true);
     shortcut_open_ = reliable_ && inbox_.terms.advertises && !inbox_.terms.wants_times;
   }
 }
 
 int Responder::close() noexcept {
   shortcut_open_ = false;
-  if (!inbox_.terms.open.exchange(false)) return 0;
+  if (!inbox_.terms.open) return 0;
+  inbox_.terms.set(&Inbox::Terms::open, false);
   const int error = queue_pair_.owner().attempt("stopping a queue pair",
                                                 [&] { keys_.revoker().after_closing(inbox_); });
   advance(true);
@@ -107,34 +124,18 @@ void Responder::lose(const SharedReceiveQueue& queue) noexcept {
   return permit;
 }
 
-/// Describes the receive that was posted last. A longer message must wait for this side's verdict.
-[[gnu::always_inline]] inline void Responder::advertise(ibv_sge usable) noexcept {
-  const std::uint32_t receive = receives_.posted() - 1;
-  Inbox::Advert& advert = inbox_.advert(receive);
-  if (&advert == &inbox_.advert(0)) [[unlikely]] {
-    floor_ = std::exchange(floor_this_lap_, ~0U);
-  }
-  if (usable.length < floor_this_lap_) [[unlikely]] {
-    floor_this_lap_ = usable.length;
-    floor_ = std::min(floor_, usable.length);
-  }
-  advert.address.store(usable.addr, std::memory_order_relaxed);
-  advert.capacity.store(usable.length, std::memory_order_relaxed);
-  advert.key.store(usable.lkey, std::memory_order_relaxed);
-}
-
 void Responder::advertise_list(std::span<const ibv_sge> sges) noexcept {
   std::uint64_t total = 0;
   for (const ibv_sge& sge : sges) {
     if (!check_receive(sge)) break;
     total += sge.length;
   }
-  advertise({.length = static_cast<std::uint32_t>(std::min<std::uint64_t>(total, ~0U))});
+  advertise(receives_.posted() - 1,
+            {.length = static_cast<std::uint32_t>(std::min<std::uint64_t>(total, ~0U))});
 }
 
 inline void Responder::tell_requester() noexcept {
-  light_fence(has_heavy_fence);  // Pairs with the heavy fence of a requester that stops polling.
-  if (inbox_.notices.mood.load(std::memory_order_relaxed) != Inbox::Mood::polling) call_requester();
+  if (!has_heavy_fence || !requester_is_polling()) call_requester();
 }
 
 void Responder::call_requester() noexcept {
@@ -148,29 +149,12 @@ void Responder::call_requester() noexcept {
   }
 }
 
-[[gnu::always_inline]] inline void Responder::publish_credit() noexcept {
-  const Inbox::Credit credit{receives_.posted(), floor_};
-  inbox_.progress.credit.store(std::bit_cast<std::uint64_t>(credit), std::memory_order_release);
-  tell_requester();
-  // A hot queue pair's next poll goes on.
-  if (starved_ && (!queue_pair_.hot() || inbox_.terms.wants_times)) [[unlikely]] {
-    advance(true);
-  }
-}
-
-inline bool Responder::is_in_last_region(ibv_sge sge) const noexcept {
-  const std::uint64_t offset = sge.addr - last_region_.start;
-  return sge.lkey == last_region_.key && offset < last_region_.length &&
-         sge.length <= last_region_.length - offset &&
-         keys_.withdrawals() == last_region_.withdrawals;
-}
-
 [[gnu::noinline]] bool Responder::enter_region(ibv_sge sge) noexcept {
   const std::uint32_t withdrawals = keys_.withdrawals();
   const Permit permit = check_receive(sge);
-  if (!permit) return false;
+  if (!is_ready(permit, sge)) return false;
   const Grant& grant = *permit.grant;
-  last_region_ = {sge.lkey, withdrawals, grant.start, grant.length, grant.memory};
+  last_region_ = {sge.lkey, withdrawals, grant.start, grant.start + grant.length};
   return true;
 }
 
@@ -180,14 +164,7 @@ inline bool Responder::is_in_last_region(ibv_sge sge) const noexcept {
   if (!is_in_last_region(sge) && !enter_region(sge)) [[unlikely]] {
     return false;
   }
-  receives_.push(request.wr_id, sge, last_region_.memory + (sge.addr - last_region_.start));
-  advertise(sge);
-  return true;
-}
-
-[[gnu::always_inline]] inline bool Responder::take_shortcut(const ibv_recv_wr& request) noexcept {
-  if (!shortcut_open_ || request.next != nullptr || !post_checked(request)) return false;
-  publish_credit();
+  post_ready(request.wr_id, sge);
   return true;
 }
 
@@ -205,7 +182,12 @@ int Responder::post(ibv_recv_wr* request, ibv_recv_wr** refused) noexcept {
     }
     advertise_list(sges_of(*request));
   }
-  publish_credit();
+  publish_credit(receives_.posted());
+  tell_requester();
+  // A hot queue pair's next poll goes on.
+  if (starved_ && (!queue_pair_.hot() || inbox_.terms.wants_times)) [[unlikely]] {
+    advance(true);
+  }
   return error;
 }
 
@@ -221,7 +203,7 @@ bool Responder::doubt_receives(std::uint32_t key) noexcept {
   last_region_ = {};  // Its bit may be gone.
   queue_pair_.receive_keys.store(bits, std::memory_order_relaxed);
   if (!used && !taken_) return false;
-  inbox_.terms.doubtful = true;
+  inbox_.terms.set(&Inbox::Terms::doubtful, true);
   heavy_fence();  // Pairs with the fence between a requester's push and its look at the terms.
   advance(true);
   return true;
@@ -233,17 +215,14 @@ void Responder::recheck_receives() noexcept {
   for (std::uint32_t number = receives_.taken(); number != receives_.posted(); ++number) {
     all_good = all_good && std::ranges::all_of(receives_.sges(number), is_good);
   }
-  inbox_.terms.doubtful = !all_good;
+  inbox_.terms.set(&Inbox::Terms::doubtful, !all_good);
 }
 
 void Responder::check_keys_again() noexcept {
   withdrawals_seen_ = keys_.withdrawals();
   for (std::uint32_t number = receives_.taken(); number != receives_.posted(); ++number) {
     ReceiveQueue::Entry& entry = receives_.at(number);
-    if (entry.ready_bytes == 0) continue;
-    if (const Permit permit = check_receive(entry.only)) {
-      entry.memory = permit.memory();
-    } else {
+    if (entry.ready_bytes != 0 && !is_ready(check_receive(entry.only), entry.only)) {
       entry.ready_bytes = 0;
     }
   }
@@ -268,23 +247,56 @@ inline bool Responder::is_notice_of_write(Header header, const Slot& slot) const
          (inbox_.terms.rights.load(std::memory_order_relaxed) & remote_write) != 0;
 }
 
-/// The common case: whole sends, into receives that were checked when they were posted, for a poll
-/// that is under way. It stops at anything else.
-[[gnu::always_inline]] inline void Responder::deliver_to_poll() noexcept {
-  if (receives_.empty() || taken_ || dropping_) return;
+[[gnu::always_inline]] inline bool Responder::may_deliver() noexcept {
+  if (receives_.empty() || taken_ || dropping_) return false;
   if (keys_.withdrawals() != withdrawals_seen_) [[unlikely]] {
     check_keys_again();
   }
-  CompletionQueue& completions = *own_target_.completions;
-  const std::span<ibv_wc> sink = completions.sink();
+  return true;
+}
+
+[[gnu::always_inline]] inline void Responder::count_delivered(std::uint32_t count) noexcept {
+  position_ += count;
+  receives_.pop(count);
+  own_target_.completions->added(receives_.retirement(count));
+}
+
+/// The front of what `deliver_to_poll` delivers, for as long as it is of the smallest kind and
+/// neither ring wraps. Returns how many.
+[[gnu::always_inline]] inline std::uint32_t Responder::deliver_plain_sends(
+    std::span<ibv_wc> completions) const noexcept {
+  const std::span<const ReceiveQueue::Entry> receives = receives_.oldest_run();
+  const std::size_t most =
+      std::min({completions.size(), receives.size(),
+                std::size_t{Inbox::slot_count - position_ % Inbox::slot_count}});
+  const std::uint64_t wanted = plain_send(position_);
+  const std::uint32_t number = number_;
+  const std::uint32_t requester = requester_number_;
+  Slot* const slots = &inbox_.slot(position_);
+  std::size_t count = 0;
+  for (ibv_wc* completion = completions.data(); count != most; ++count, ++completion) {
+    const std::uint64_t header = slots[count].header.load(std::memory_order_acquire);
+    const std::uint32_t length = std::bit_cast<Header>(header).length;
+    if ((header & plain_send_mask) != wanted || length > receives[count].ready_bytes) break;
+    copy_small(receives[count].memory(), slots[count].payload(Operation::send), length);
+    set_success(*completion, receives[count].id, IBV_WC_RECV, length, number, requester);
+  }
+  return static_cast<std::uint32_t>(count);
+}
+
+/// The common case: whole sends, into receives that were checked when they were posted, for a poll
+/// that is under way. It stops at anything else.
+[[gnu::always_inline]] inline void Responder::deliver_to_poll() noexcept {
+  if (!may_deliver()) return;
+  const std::span<ibv_wc> sink = own_target_.completions->sink();
   const auto most =
       static_cast<std::uint32_t>(std::min<std::size_t>(sink.size(), receives_.size()));
   const std::uint32_t first_slot = position_;
   const std::uint32_t first_receive = receives_.taken();
   Inbox& inbox = inbox_;
 
-  std::uint32_t count = 0;
-  for (ibv_wc* completion = sink.data(); count != most; ++count, ++completion) {
+  std::uint32_t count = deliver_plain_sends(sink.first(most));
+  for (ibv_wc* completion = sink.data() + count; count != most; ++count, ++completion) {
     Slot& slot = inbox.slot(first_slot + count);
     const auto header = std::bit_cast<Header>(slot.header.load(std::memory_order_acquire));
     const ReceiveQueue::Entry& receive = receives_.at(first_receive + count);
@@ -299,19 +311,36 @@ inline bool Responder::is_notice_of_write(Header header, const Slot& slot) const
       continue;
     }
     if (header.length > receive.ready_bytes) break;
-    if ((header.flags & Header::staged) == 0) [[likely]] {
-      copy_small(receive.memory, slot.payload(Operation::send), header.length);
+    if ((header.flags & Header::staged) == 0) {
+      copy_small(receive.memory(), slot.payload(Operation::send), header.length);
     } else {
       const Packet packet = unpack(slot, header);
       if (!packet.is_last()) break;
       prefetch_payload(first_slot + count + slots_to_look_ahead);
-      Contiguous(receive.memory).scatter(packet.offset, packet.payload, packet.bytes);
+      Contiguous(receive.memory()).scatter(packet.offset, packet.payload, packet.bytes);
     }
     describe(*completion, header, slot, receive.id);
   }
-  position_ += count;
-  receives_.pop(count);
-  completions.added(receives_.retirement(count));
+  count_delivered(count);
+}
+
+bool Responder::deliver_answer(Header header) noexcept {
+  if (!running_ || inbox_.notices.withdrawn.load(std::memory_order_acquire) || !may_deliver()) {
+    return false;
+  }
+  const std::span<ibv_wc> sink = own_target_.completions->sink();
+  const ReceiveQueue::Entry& receive = receives_.at(receives_.taken());
+  if (sink.empty() || header.operation != Operation::send || header.length > receive.ready_bytes ||
+      (header.flags & (Header::staged | Header::with_invalidate)) != 0) {
+    return false;
+  }
+  Slot& slot = inbox_.slot(position_);
+  copy_small(receive.memory(), slot.payload(Operation::send), header.length);
+  describe(sink.front(), header, slot, receive.id);
+  count_delivered(1);
+  inbox_.progress.consumed.store(position_, std::memory_order_release);
+  tell_requester();
+  return true;
 }
 
 void Responder::advance(bool all) noexcept {
@@ -326,12 +355,13 @@ void Responder::advance(bool all) noexcept {
     }
     // Even a satisfied poll takes one slot, or send completions could starve the peer.
     const bool enough = !all && position_ != start && own_target_.completions->satisfied();
-    if (enough || !has_arrivals() ||
-        execute(inbox_.slot(position_), next_header()) != Outcome::consumed) {
-      break;
+    if (enough || !has_arrivals()) break;
+    const Header header = next_header();
+    if (execute(inbox_.slot(position_), header) != Outcome::consumed) break;
+    // The requester can refill the staging area, or take answers, while the next are copied.
+    if (++position_ % slots_per_report == 0 || header.length >= page_bytes) {
+      inbox_.progress.consumed.store(position_, std::memory_order_release);
     }
-    // The requester can refill the staging area while the next fragment is copied.
-    inbox_.progress.consumed.store(++position_, std::memory_order_release);
   }
   if (position_ == start) return;
   inbox_.progress.consumed.store(position_, std::memory_order_release);

@@ -59,10 +59,13 @@ class Responder {
   void lose(const SharedReceiveQueue& queue) noexcept;
 
   int post(ibv_recv_wr* request, ibv_recv_wr** refused) noexcept;
-  /// Posts a lone receive of one SGE on a reliable queue pair, if nothing is unusual.
-  bool take_shortcut(const ibv_recv_wr& request) noexcept;
+  /// For a lone receive of one SGE.
+  Quickly post_quickly(const ibv_recv_wr& request) noexcept;
   /// Executes what has arrived, or only as much as a poll that is under way asks for.
   void advance(bool all) noexcept;
+  /// Gives the next arrival alone to a poll that is under way, if it is a small send. A look at the
+  /// slot after it could miss the cache, and so hold up the reply.
+  bool deliver_answer(Header header) noexcept;
 
  private:
   /// Where a message's receive comes from and its completion goes.
@@ -103,12 +106,14 @@ class Responder {
 
   enum class Outcome : std::uint8_t { consumed, starved, stopped };
 
-  void advertise(ibv_sge usable) noexcept;
+  void advertise(std::uint32_t receive, ibv_sge usable) noexcept;
   void advertise_list(std::span<const ibv_sge> sges) noexcept;
-  void publish_credit() noexcept;
+  void publish_credit(std::uint32_t posted) noexcept;
+  [[nodiscard]] bool requester_is_polling() const noexcept;
   Permit check_receive(ibv_sge sge) noexcept;
   [[nodiscard]] bool is_in_last_region(ibv_sge sge) const noexcept;
   bool enter_region(ibv_sge sge) noexcept;
+  std::uint32_t post_ready(std::uint64_t id, ibv_sge sge) noexcept;
   bool post_checked(const ibv_recv_wr& request) noexcept;
   void check_keys_again() noexcept;
   void tell_requester() noexcept;
@@ -122,6 +127,9 @@ class Responder {
   }
   void prefetch_payload(std::uint32_t position) const noexcept;
   bool is_notice_of_write(Header header, const Slot& slot) const noexcept;
+  [[nodiscard]] std::uint32_t deliver_plain_sends(std::span<ibv_wc> completions) const noexcept;
+  bool may_deliver() noexcept;
+  void count_delivered(std::uint32_t count) noexcept;
   void deliver_to_poll() noexcept;
   Outcome execute(Slot& slot, Header header) noexcept;
   Outcome receive_send(const Packet& packet, const Target& target) noexcept;
@@ -131,9 +139,8 @@ class Responder {
   Outcome claim_receive(std::uint32_t length, Scattered& local) noexcept;
   [[gnu::always_inline]] void describe(ibv_wc& completion, Header header, const Slot& slot,
                                        std::uint64_t id) const noexcept {
-    set_success(completion, id, IBV_WC_RECV, header.length, number_);
-    completion.src_qp = requester_number_;
-    if ((header.flags & Header::with_immediate) != 0) {
+    set_success(completion, id, IBV_WC_RECV, header.length, number_, requester_number_);
+    if ((header.flags & Header::with_immediate) != 0) [[unlikely]] {
       completion.imm_data = slot.immediate;
       completion.wc_flags = IBV_WC_WITH_IMM;
     }
@@ -158,8 +165,8 @@ class Responder {
   bool reliable_;
   bool starved_ = false;
   bool dropping_ = false;  ///< The rest of an unreliable message is to be dropped.
-  /// The least capacity among the receives of the last two laps of the adverts, and of this one.
-  std::uint32_t floor_ = ~0U;
+  /// The least capacity among the receives of this lap of the adverts. The inbox's floor covers the
+  /// lap before too.
   std::uint32_t floor_this_lap_ = ~0U;
   /// The region of the last receive, which the next is likely to share. It passed its check when
   /// the node had seen so many withdrawals.
@@ -167,8 +174,7 @@ class Responder {
     std::uint32_t key = 0;
     std::uint32_t withdrawals = 0;
     std::uint64_t start = 0;
-    std::uint64_t length = 0;
-    std::byte* memory = nullptr;
+    std::uint64_t end = 0;
   } last_region_;
   ReceiveQueue receives_;
   Target own_target_;

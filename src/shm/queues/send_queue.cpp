@@ -166,7 +166,7 @@ Work& SendQueue::append(const ibv_send_wr& request) {
   requests_[posted++ & mask_] = {.id = request.wr_id,
                                  .length = length,
                                  .opcode = static_cast<std::uint8_t>(completion_of(work)),
-                                 .signaled = signals(request),
+                                 .signaled = signals(request.send_flags),
                                  .takes_receive = opcode.operation == Operation::send ||
                                                   request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM,
                                  .expects_answer = !carries_payload(opcode.operation) &&

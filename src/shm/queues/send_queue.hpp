@@ -90,8 +90,8 @@ class SendQueue {
   [[nodiscard]] std::uint32_t room() const noexcept {
     return limits_.capacity.max_send_wr - (posted - retired);
   }
-  [[nodiscard]] bool signals(const ibv_send_wr& request) const noexcept {
-    return ((request.send_flags | implied_flags_) & IBV_SEND_SIGNALED) != 0;
+  [[nodiscard]] bool signals(unsigned flags) const noexcept {
+    return ((flags | implied_flags_) & IBV_SEND_SIGNALED) != 0;
   }
   [[nodiscard]] std::uint32_t max_inline() const noexcept {
     return limits_.capacity.max_inline_data;

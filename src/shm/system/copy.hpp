@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <atomic>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -16,17 +18,28 @@ template <class Word>
   Word last;
   std::memcpy(&first, from, sizeof(Word));
   std::memcpy(&last, from + bytes - sizeof(Word), sizeof(Word));
-  if (bytes != sizeof(Word)) std::memcpy(to, &first, sizeof(Word));
+  if (bytes != sizeof(Word)) [[unlikely]] {
+    std::memcpy(to, &first, sizeof(Word));
+  }
   std::atomic_thread_fence(std::memory_order_release);
   std::memcpy(to + bytes - sizeof(Word), &last, sizeof(Word));
 }
 
 }  // namespace detail
 
+/// Stores two neighbouring fields at once. Stores, not instructions, set the pace of a post.
+template <class First, class Second>
+[[gnu::always_inline]] inline void store_pair(First& to, First first, Second second) noexcept {
+  static_assert(sizeof first == 4 && sizeof second == 4);
+  const auto word = std::bit_cast<std::uint64_t>(
+      std::array{static_cast<std::uint32_t>(first), static_cast<std::uint32_t>(second)});
+  std::memcpy(&to, &word, sizeof word);
+}
+
 /// Copies at most 16 bytes. The last byte is stored last, and a whole word in one store.
 [[gnu::always_inline]] inline void copy_small(std::byte* to, const std::byte* from,
                                               std::size_t bytes) noexcept {
-  if (bytes >= 8) {
+  if (bytes >= 8) [[likely]] {
     detail::copy_ends<std::uint64_t>(to, from, bytes);
   } else if (bytes >= 4) {
     detail::copy_ends<std::uint32_t>(to, from, bytes);

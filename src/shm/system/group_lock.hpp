@@ -20,6 +20,11 @@ class GroupLock {
     std::atomic<bool> parked{false};      ///< Holds a lock, but touches no registered memory.
     std::atomic<bool> taken{true};
     Thread* next = nullptr;
+
+    /// On leaving a lock it releases, which pairs with the loads in `await_exit`.
+    void step(std::memory_order order) noexcept {
+      epoch.store(epoch.load(std::memory_order_relaxed) + 1, order);
+    }
   };
 
   struct Core {
@@ -32,37 +37,45 @@ class GroupLock {
   };
 
  public:
+  /// Holds the lock if this thread owns the bias, and is false otherwise. It calls nothing, so a
+  /// function that uses it needs no stack frame.
+  class Attempt {
+   public:
+    [[gnu::always_inline]] explicit Attempt(GroupLock& lock) noexcept : self_(enter_owned(lock)) {}
+    /// Takes over from one that has been passed on.
+    explicit Attempt(std::adopt_lock_t /*unused*/) noexcept : self_(current) {}
+    [[gnu::always_inline]] ~Attempt() {
+      if (self_ != nullptr) self_->step(std::memory_order_release);
+    }
+    Attempt(const Attempt&) = delete;
+    Attempt& operator=(const Attempt&) = delete;
+
+    explicit operator bool() const noexcept { return self_ != nullptr; }
+    /// Leaves the lock held, for a function that the caller jumps to.
+    void pass_on() noexcept { self_ = nullptr; }
+
+   private:
+    Thread* self_;
+  };
+
   class Guard {
    public:
-    [[gnu::always_inline]] explicit Guard(GroupLock& lock) noexcept : self_(current) {
-      const Core* core = lock.core_.load(std::memory_order_acquire);
-      if (core->owner.load(std::memory_order_relaxed) == self_) [[likely]] {
-        step(std::memory_order_relaxed);
-        std::atomic_signal_fence(std::memory_order_seq_cst);  // Pairs with `take`'s heavy fence.
-        if (core->owner.load(std::memory_order_relaxed) == self_) [[likely]] {
-          return;
-        }
-        step(std::memory_order_release);
+    [[gnu::always_inline]] explicit Guard(GroupLock& lock) noexcept : self_(enter_owned(lock)) {
+      if (self_ == nullptr) [[unlikely]] {
+        held_ = &lock.enter_slowly();
+        self_ = current;
       }
-      held_ = &lock.enter_slowly();
-      self_ = current;
     }
-
     [[gnu::always_inline]] ~Guard() {
-      step(std::memory_order_release);  // Pairs with the loads in `await_exit`.
+      self_->step(std::memory_order_release);
       if (held_ != nullptr) [[unlikely]] {
         held_->unlock();
       }
     }
-
     Guard(const Guard&) = delete;
     Guard& operator=(const Guard&) = delete;
 
    private:
-    void step(std::memory_order order) noexcept {
-      self_->epoch.store(self_->epoch.load(std::memory_order_relaxed) + 1, order);
-    }
-
     Thread* self_;
     std::mutex* held_ = nullptr;
   };
@@ -78,6 +91,22 @@ class GroupLock {
   static void reset_in_child() noexcept;
 
  private:
+  /// Null unless this thread owns the bias.
+  [[gnu::always_inline]] static Thread* enter_owned(GroupLock& lock) noexcept {
+    Thread* const self = current;
+    const Core* core = lock.core_.load(std::memory_order_acquire);
+    if (core->owner.load(std::memory_order_relaxed) != self) [[unlikely]] {
+      return nullptr;
+    }
+    if (self == nullptr) __builtin_unreachable();  // A lock always has an owner, if only `nobody`.
+    self->step(std::memory_order_relaxed);
+    std::atomic_signal_fence(std::memory_order_seq_cst);  // Pairs with `take`'s heavy fence.
+    if (core->owner.load(std::memory_order_relaxed) != self) [[unlikely]] {
+      self->step(std::memory_order_release);
+      return nullptr;
+    }
+    return self;
+  }
   static Thread& enrol();
   static void await_exit(const Thread& thread, bool unless_parked) noexcept;
   Core& take() noexcept;

@@ -1,0 +1,59 @@
+#pragma once
+
+// What the responder's quick way to post and its general way have in common.
+
+#include "shm/fabric/key_table.hpp"
+#include "shm/queues/responder.hpp"
+
+namespace verbena::shm {
+
+/// Describes a receive that has just been posted. A longer message must wait for this side's
+/// verdict.
+[[gnu::always_inline]] inline void Responder::advertise(std::uint32_t receive,
+                                                        ibv_sge usable) noexcept {
+  Inbox& inbox = inbox_;
+  const bool starts_lap = (receive & inbox.terms.receive_mask) == 0;
+  Inbox::Advert& advert = inbox.advert(receive);
+  advert.address.store(usable.addr, std::memory_order_relaxed);
+  advert.room.store(std::bit_cast<std::uint64_t>(Inbox::Room{usable.length, usable.lkey}),
+                    std::memory_order_relaxed);
+  if (starts_lap || usable.length < floor_this_lap_) [[unlikely]] {
+    std::atomic<std::uint32_t>& floor = inbox.progress.floor;
+    const std::uint32_t earlier =
+        starts_lap ? floor_this_lap_ : floor.load(std::memory_order_relaxed);
+    floor.store(std::min(earlier, usable.length), std::memory_order_release);
+    floor_this_lap_ = usable.length;
+  }
+}
+
+inline bool Responder::is_in_last_region(ibv_sge sge) const noexcept {
+  if (sge.lkey != last_region_.key || sge.addr < last_region_.start) [[unlikely]] {
+    return false;
+  }
+  // The region is memory of this process, so the sum cannot overflow.
+  if (sge.addr >= last_region_.end || sge.addr + sge.length > last_region_.end) [[unlikely]] {
+    return false;
+  }
+  return keys_.withdrawals() == last_region_.withdrawals;
+}
+
+/// Posts a receive whose key has been checked, and returns how many were ever posted.
+[[gnu::always_inline]] inline std::uint32_t Responder::post_ready(std::uint64_t id,
+                                                                  ibv_sge sge) noexcept {
+  const std::uint32_t receive = receives_.posted();
+  receives_.push(id, sge, sge.length);
+  advertise(receive, sge);
+  return receive + 1;
+}
+
+[[gnu::always_inline]] inline void Responder::publish_credit(std::uint32_t posted) noexcept {
+  inbox_.progress.receives.store(posted, std::memory_order_release);
+}
+
+/// If so, it will see this side's progress untold. Needs `has_heavy_fence`.
+inline bool Responder::requester_is_polling() const noexcept {
+  light_fence(true);  // Pairs with the heavy fence of a requester that stops polling.
+  return inbox_.notices.mood.load(std::memory_order_relaxed) == Inbox::Mood::polling;
+}
+
+}  // namespace verbena::shm
