@@ -11,9 +11,11 @@ set(group_sources
   node.cpp)
 set(group_setup_sources
   bootstrap/bootstrap.cpp
+  bootstrap/frames.cpp
   bootstrap/rendezvous_guest.cpp
   bootstrap/rendezvous_root.cpp
   bootstrap/sealed.cpp
+  card.cpp
   multi_channel.cpp
   multi_scope.cpp
   numa.cpp

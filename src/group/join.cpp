@@ -7,18 +7,11 @@
 #include <sched.h>
 #include <sys/utsname.h>
 
+#include "group/card.hpp"
 #include "group/mesh/transfer.hpp"
 
 namespace verbena::group {
 namespace {
-
-/// What a rank tells all others.
-struct Card {
-  std::string hostname;
-  cpu_set_t cpus;
-  /// Rank 0's for ranks 1 and up, or another rank's one for rank 0.
-  std::vector<Endpoint> star;
-};
 
 Bytes own_card(const Mesh& mesh) {
   utsname names{};
@@ -30,12 +23,7 @@ Bytes own_card(const Mesh& mesh) {
   for (Rank peer = 0; peer < mesh.size(); ++peer) {
     if ((peer == 0) != (mesh.rank() == 0)) star.push_back(mesh.endpoint(peer));
   }
-  return ByteWriter().put<std::string>(names.nodename).put(cpus).put(star).bytes();
-}
-
-Card read_card(std::span<const std::byte> bytes) {
-  ByteReader in(bytes);
-  return {in.get<std::string>(), in.get<cpu_set_t>(), in.get<std::vector<Endpoint>>()};
+  return Card{names.nodename, cpus, std::move(star)}.encode();
 }
 
 void survey_hosts(JobState& job, std::span<const Card> cards) {
@@ -123,7 +111,7 @@ std::shared_ptr<JobState> connect_job(const ProtectionDomain& pd,
 
   std::vector<Card> cards;
   for (const Bytes& card : bootstrap->all_gather(own_card(job->mesh), deadline)) {
-    cards.push_back(read_card(card));
+    cards.push_back(Card::decode(card, cards.size(), size));
   }
   survey_hosts(*job, cards);
   for (Rank peer = 0; peer < size; ++peer) {

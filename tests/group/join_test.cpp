@@ -90,7 +90,8 @@ TEST_P(Joining, TakesARankThatGaveUpAndWasStartedAgain) {
   });
 }
 
-TEST_P(Joining, IsNotHeldUpByStrangers) {
+TEST_P(Joining, IsNotHeldUpByTwoHundredStrangers) {
+  const ScopedLimit descriptors(RLIMIT_NOFILE, 1024);
   run_ranks(2, [&](JoinOptions options) {
     options.timeout = 25s;  // Less than a silent stranger is given.
     std::vector<os::UniqueFd> strangers;
@@ -103,7 +104,7 @@ TEST_P(Joining, IsNotHeldUpByStrangers) {
       EXPECT_THAT([&] { join(outsider); }, ThrowsError("different jobs"));
 
       const Address root = options.root.value_or(Address());
-      strangers.push_back(connect_stranger(root));
+      while (strangers.size() < 200) strangers.push_back(connect_stranger(root));
       strangers.push_back(connect_stranger(root, "GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n"));
       connect_stranger(root);
     }

@@ -12,6 +12,7 @@
 namespace verbena::group {
 
 inline constexpr const char* join_operation = "joining the job";
+inline constexpr const char* same_release = "Use the same release of Verbena on every rank.";
 
 /// The side channel through which the ranks of a job meet.
 class Bootstrap {

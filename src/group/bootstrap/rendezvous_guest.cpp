@@ -87,23 +87,13 @@ class Guest final : public Bootstrap {
     if (!link_) link_ = greet(deadline);
     send(*link_, mine);
     for (;;) {
-      const Bytes frame = receive(*link_, deadline);
-      ByteReader in(frame);
-      const auto kind = in.get<RootSays>();
-      if (kind == RootSays::failure) throw in.get<Verdict>().error();
-      if (kind == RootSays::arrivals) {
-        for (const Rank rank : in.get<std::vector<Rank>>()) {
-          if (rank < size()) arrived_[rank] = true;
-        }
-        continue;
+      RootFrame frame = read_root_frame(receive(*link_, deadline), size());
+      if (const auto* verdict = std::get_if<Verdict>(&frame)) throw verdict->error();
+      if (auto* everything = std::get_if<Everything>(&frame)) {
+        arrived_.assign(size(), true);
+        return std::move(*everything);
       }
-      auto all = in.get<std::vector<Bytes>>();
-      if (kind != RootSays::everything || all.size() != size()) {
-        throw Verdict{Errc::protocol_violation, 0, "rank 0 sent a frame that makes no sense"}
-            .error();
-      }
-      arrived_.assign(size(), true);
-      return all;
+      for (const Rank rank : std::get<Arrivals>(frame)) arrived_[rank] = true;
     }
   }
 

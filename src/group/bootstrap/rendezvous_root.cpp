@@ -18,11 +18,6 @@ constexpr std::chrono::milliseconds chore_period = 20ms;
 /// How long a job that cannot start waits for further guests, to tell them why.
 constexpr std::chrono::milliseconds time_to_explain = 1s;
 
-template <Serializable T>
-Bytes frame_of(RootSays kind, const T& value) {
-  return ByteWriter().put(kind).put(value).bytes();
-}
-
 /// In `events_`, an acceptor's tag is its place, and a caller's is its key.
 class Root final : public Bootstrap {
  public:
@@ -51,7 +46,7 @@ class Root final : public Bootstrap {
     }
 
     stop_listening();
-    const Bytes everything = frame_of(RootSays::everything, values_);
+    const Bytes everything = root_frame(values_);
     for (auto& [tag, caller] : callers_) {
       caller.has_given = false;
       tell(caller, everything, deadline);
@@ -152,7 +147,7 @@ class Root final : public Bootstrap {
 
   void seat(Caller& caller, const Greeting& greeting) {
     const Rank rank = greeting.rank;
-    if (verdict_) return tell(caller, frame_of(RootSays::failure, *verdict_));
+    if (verdict_) return tell(caller, root_frame(*verdict_));
     if (greeting.size != size() || rank >= size()) {
       return reach_verdict(
           {Errc::invalid_argument, rank,
@@ -164,7 +159,7 @@ class Root final : public Bootstrap {
       const Verdict stray{Errc::invalid_argument, 0,
                           "the rank 0 at that address has another hosts file",
                           "Give all ranks of a job the same file, and each job a port of its own."};
-      return tell(caller, frame_of(RootSays::failure, stray));
+      return tell(caller, root_frame(stray));
     }
     if (seated_[rank]) {
       return reach_verdict({Errc::invalid_argument, rank,
@@ -181,7 +176,7 @@ class Root final : public Bootstrap {
       if (!caller.rank || caller.arrivals_told == arrivals_.size()) continue;
       const auto news = std::span(arrivals_).subspan(caller.arrivals_told);
       caller.arrivals_told = arrivals_.size();
-      tell(caller, frame_of(RootSays::arrivals, std::vector(news.begin(), news.end())));
+      tell(caller, root_frame(Arrivals(news.begin(), news.end())));
     }
   }
 
@@ -226,7 +221,7 @@ class Root final : public Bootstrap {
   }
 
   void reach_verdict(Verdict verdict) {
-    const Bytes frame = frame_of(RootSays::failure, verdict);
+    const Bytes frame = root_frame(verdict);
     verdict_ = std::move(verdict);
     for (auto& [tag, caller] : callers_) {
       if (caller.has_greeted) tell(caller, frame);
