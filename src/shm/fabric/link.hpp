@@ -149,12 +149,14 @@ class Link {
   }
 
   /// For when something arrives from the owner. If it answers a message that fitted in a slot,
-  /// another such message is likely, and its cache line can travel while the program handles the
-  /// arrival. A longer one takes so long that the owner's polls would have the line back.
-  /// Returns whether it is such an answer.
+  /// or has crossed one as in a barrier, another such message is likely, and its cache line can
+  /// travel while the program handles the arrival. A longer one takes so long that the owner's
+  /// polls would have the line back. Returns whether it is such an answer.
   bool prepare_reply(Header arrival) noexcept {
-    const bool answers = std::exchange(sent_in_slot_, false) &&
-                         (arrival.flags & Header::heard) == Header::heard_flags(published());
+    const unsigned heard = arrival.flags & Header::heard;
+    const bool answers =
+        std::exchange(sent_in_slot_, false) && (heard == Header::heard_flags(published()) ||
+                                                heard == Header::heard_flags(published() - 1));
     if (answers) prefetch_for_store(&inbox_->slot(published()));
     return answers;
   }

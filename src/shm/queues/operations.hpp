@@ -14,7 +14,7 @@ namespace verbena::shm {
 enum class Quickly : std::uint8_t {
   declined,  ///< Nothing has happened that the general way cannot do again.
   posted,
-  unheard,  ///< It is in the inbox, but the peer may not be polling.
+  unfinished,  ///< It is in the inbox, but there is more to do, such as telling the peer.
 };
 
 /// What an operation needs of the memory at its target.

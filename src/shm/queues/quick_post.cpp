@@ -55,24 +55,26 @@ inline Quickly Requester::send_quickly(const ibv_send_wr& request, ibv_wr_opcode
   if (local == nullptr) [[unlikely]] {
     return Quickly::declined;
   }
-  --quick_sends_;
+  const bool is_last = --quick_sends_ == 0;
   Header header{sge.length, Operation::send, Header::heard_flags(queue_pair_.consumed()), 0};
   if (opcode == IBV_WR_SEND_WITH_IMM) header.flags |= Header::with_immediate;
   link_->push_to_free_slot({header, request.imm_data}, 0, sge.length,
                            [&](std::byte* to) { copy_small(to, local, sge.length); });
-  if (!link_->listening_after_push()) [[unlikely]] {
-    return Quickly::unheard;
+  if (is_last || !link_->listening_after_push()) [[unlikely]] {
+    return Quickly::unfinished;
   }
   ++receives_taken_;
   finish_quickly<Operation::send>(request, flags, sge.length);
   return Quickly::posted;
 }
 
-inline void Requester::follow_unheard(const ibv_send_wr& request) noexcept {
+inline void Requester::finish_send(const ibv_send_wr& request) noexcept {
   quick_sends_ = 0;
   news_ |= News::message;
   record_pushed<Operation::send>(request, request.sg_list->length, true);
   follow_post();
+  // The look at the peer's progress misses the cache, so it comes after a message, not before one.
+  if (idle() && (reached(receives_taken_, credit_.receives) || link_->free_slots() == 0)) settle();
 }
 
 inline void Requester::renew_quick_sends() noexcept {
@@ -80,8 +82,6 @@ inline void Requester::renew_quick_sends() noexcept {
       !link_->terms().advertises) {
     return;
   }
-  // Each look at the peer's progress takes a cache line from it.
-  if (reached(receives_taken_, credit_.receives) || link_->free_slots() == 0) settle();
   if (reached(receives_taken_, credit_.receives)) return;
   quick_sends_ = std::min({queue_.room(), link_->free_slots(), credit_.receives - receives_taken_});
   longest_quick_send_ = std::min({quick_bytes, longest_, credit_.floor});
@@ -121,9 +121,9 @@ template <Operation operation>
   return post_send_chain(request, refused);
 }
 
-[[gnu::noinline]] int QueuePair::follow_unheard(ibv_send_wr* request) noexcept {
+[[gnu::noinline]] int QueuePair::finish_send(ibv_send_wr* request) noexcept {
   const GroupLock::Attempt owned(std::adopt_lock);
-  requester_->follow_unheard(*request);
+  requester_->finish_send(*request);
   return 0;
 }
 
@@ -132,7 +132,7 @@ template <Operation operation>
   const GroupLock::Guard guard(group_);
   requester_->renew_quick_sends();
   const Quickly outcome = requester_->send_quickly(*request, request->opcode, request->send_flags);
-  if (outcome == Quickly::unheard) requester_->follow_unheard(*request);
+  if (outcome == Quickly::unfinished) requester_->finish_send(*request);
   return outcome == Quickly::declined ? requester_->post(request, refused, false) : 0;
 }
 
@@ -150,9 +150,9 @@ template <ibv_wr_opcode opcode>
     if (outcome == Quickly::posted) [[likely]] {
       return 0;
     }
-    if (outcome == Quickly::unheard) {
+    if (outcome == Quickly::unfinished) {
       owned.pass_on();
-      return follow_unheard(request);
+      return finish_send(request);
     }
   }
   return renew_and_post(request, refused);
@@ -193,7 +193,7 @@ inline Quickly Responder::post_quickly(const ibv_recv_wr& request) noexcept {
   }
   publish_credit(post_ready(request.wr_id, sge));
   if (!requester_is_polling() || starved_) [[unlikely]] {
-    return Quickly::unheard;
+    return Quickly::unfinished;
   }
   return Quickly::posted;
 }
@@ -212,7 +212,7 @@ inline Quickly Responder::post_quickly(const ibv_recv_wr& request) noexcept {
     if (outcome == Quickly::posted) [[likely]] {
       return 0;
     }
-    if (outcome == Quickly::unheard) request = nullptr;  // Any post tells of all before it.
+    if (outcome == Quickly::unfinished) request = nullptr;  // Any post tells of all before it.
   }
   return self.post_receive_chain(request, refused);
 }

@@ -48,8 +48,8 @@ class Requester {
   bool access_quickly(const ibv_send_wr& request) noexcept;
   /// Works out how many sends may go quickly.
   void renew_quick_sends() noexcept;
-  /// Follows a `send_quickly` that the peer may not have heard.
-  void follow_unheard(const ibv_send_wr& request) noexcept;
+  /// Follows a `send_quickly` that was left unfinished.
+  void finish_send(const ibv_send_wr& request) noexcept;
 
   /// Refuses unless `post` would take the whole chain.
   void vet_chain(const ibv_send_wr* request) const;

@@ -34,7 +34,7 @@ bool take_turn(Inbox& inbox, Node& node) {
 
 }  // namespace
 
-bool Requester::issue_waiting() noexcept {
+[[gnu::noinline]] bool Requester::issue_waiting() noexcept {
   bool any = false;
   while (queue_.issued != queue_.posted &&
          (queue_pair_.current_state() == IBV_QPS_RTS || partly_issued())) {
