@@ -1,6 +1,9 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+string(TOUPPER "${CMAKE_BUILD_TYPE}" build_type)
+string(REGEX MATCH "-fsanitize[^ ]*" VERBENA_SANITIZED "${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${build_type}}")
+
 # Compiles GoogleTest's headers once for all test programs.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/test_headers.cpp CONTENT "")
 add_library(verbena_test_headers OBJECT ${PROJECT_BINARY_DIR}/test_headers.cpp)

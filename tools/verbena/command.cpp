@@ -15,6 +15,7 @@ namespace {
 
 constexpr int failure_status = 1;
 constexpr int misuse_status = 2;
+constexpr std::string_view program_footer = "After the options:\n  -- PROGRAM [ARG...]         ";
 
 /// Library errors already begin with the library's name.
 void complain(std::string_view program, std::string_view message) noexcept {
@@ -28,6 +29,36 @@ void complain(std::string_view program, std::string_view message) noexcept {
 std::string without_leading_zeros(std::string text) {
   while (text.size() > 1 && text[0] == '0' && text[1] >= '0' && text[1] <= '9') text.erase(0, 1);
   return text;
+}
+
+OptionOutline outline_of(const CLI::Option& option) {
+  OptionOutline outline{.default_value = option.get_default_str(),
+                        .help = option.get_description(),
+                        .required = option.get_required()};
+  for (const std::string& name : option.get_snames()) outline.flags.push_back("-" + name);
+  for (const std::string& name : option.get_lnames()) outline.flags.push_back("--" + name);
+  if (option.get_items_expected_max() == 0) return outline;
+
+  // CLI11 gives the choices only as part of the value's name: "BYTES:{256,512}".
+  const std::string type = option.get_type_name();
+  const std::size_t brace = type.find(":{");
+  outline.value = option.get_positional() ? option.get_name() : type.substr(0, brace);
+  if (brace != std::string::npos) {
+    outline.choices = CLI::detail::split(type.substr(brace + 2, type.size() - brace - 3), ',');
+    if (outline.value.empty()) outline.value = CLI::detail::join(outline.choices, "|");
+  }
+  return outline;
+}
+
+Outline outline_of(const CLI::App& app) {
+  Outline outline{.name = app.get_name(), .summary = app.get_description()};
+  for (const CLI::Option* option : app.get_options())
+    outline.options.push_back(outline_of(*option));
+  if (app.get_allow_extras()) outline.program = app.get_footer().substr(program_footer.size());
+  for (const CLI::App* subcommand : app.get_subcommands({})) {
+    outline.subcommands.push_back(outline_of(*subcommand));
+  }
+  return outline;
 }
 
 }  // namespace
@@ -93,7 +124,7 @@ Option Arguments::add(const std::string& names, double& value, const std::string
 
 void Arguments::add_program(std::vector<std::string>& words, const std::string& help) {
   words.assign(program_.begin(), program_.end());
-  app_->footer(fmt::format("After the options:\n  -- PROGRAM [ARG...]         {}", help));
+  app_->footer(std::string(program_footer) + help);
   app_->allow_extras()->callback([app = app_, &words] {
     const std::vector<std::string> extras = app->remaining();
     if (!extras.empty() && extras.front().starts_with('-')) throw CLI::ExtrasError(extras);
@@ -102,6 +133,8 @@ void Arguments::add_program(std::vector<std::string>& words, const std::string& 
     }
   });
 }
+
+Outline Arguments::outline_of_program() const { return outline_of(*app_->get_parent()); }
 
 int run_program(const std::string& name, const std::string& summary,
                 std::span<const Subcommand> subcommands, int argc, char** argv) noexcept {

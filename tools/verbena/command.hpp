@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "outline.hpp"
+
 // CLI11 takes long to compile, so command.cpp alone includes it.
 namespace CLI {
 class App;
@@ -45,6 +47,9 @@ class Arguments {
 
   /// A program and its arguments, which follow `--` and arrive untouched. Never empty.
   void add_program(std::vector<std::string>& words, const std::string& help);
+
+  /// All that the program accepts. It is whole once a command runs.
+  Outline outline_of_program() const;
 
  private:
   CLI::App* app_;

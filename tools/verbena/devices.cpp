@@ -1,15 +1,13 @@
 #include <fmt/core.h>
-#include <nlohmann/json.hpp>
 
 #include <verbena/error.hpp>
 #include <verbena/verbs/context.hpp>
 
+#include "json.hpp"
 #include "subcommands.hpp"
 
 namespace verbena::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 std::string guid_text(const Device& device) { return fmt::format("{:016x}", device.guid()); }
 
@@ -88,7 +86,7 @@ class DevicesCommand final : public Command {
     Json all = Json::array();
     for (const Device& device : devices()) all.push_back(describe_device(device));
     if (json_) {
-      fmt::print("{}\n", all.dump(2, ' ', false, Json::error_handler_t::replace));
+      print_json(all);
     } else {
       print_table(all);
     }

@@ -1,66 +1,89 @@
-#include <fmt/core.h>
+// `verbena doctor`: what usually goes wrong on a host, each with its fix.
 
-#include <algorithm>
-#include <array>
-#include <map>
-
-#include <verbena/group/hosts.hpp>
-
+#include "doctor/checks.hpp"
 #include "subcommands.hpp"
 
-namespace verbena::cli {
+namespace verbena::doctor {
 namespace {
 
-void print_hosts(const Hosts& hosts) {
-  std::vector<std::array<std::string, 4>> rows = {{"rank", "address", "device", "comment"}};
-  for (const Host& host : hosts) {
-    rows.push_back({std::to_string(rows.size() - 1), printable(to_string(host.address)),
-                    host.device.empty() ? "(best)" : printable(host.device),
-                    printable(host.comment)});
-  }
-  std::array<std::size_t, 3> widths{};
-  for (const auto& row : rows) {
-    for (std::size_t i = 0; i < widths.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  for (const auto& row : rows) {
-    const std::string line = fmt::format("{:<{}}  {:<{}}  {:<{}}  {}", row[0], widths[0], row[1],
-                                         widths[1], row[2], widths[2], row[3]);
-    fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
+std::optional<Secret> check_secret(Findings& findings) {
+  try {
+    Secret secret = Secret::load();
+    findings.pass("secret", "read from " + secret.origin());
+    return secret;
+  } catch (const Error& error) {
+    findings.fail("secret", error, "Name a file of one line in VERBENA_SECRET_FILE.");
+    return std::nullopt;
   }
 }
 
-/// What Verbena accepts, but is mostly a slip.
-void warn_about(const Hosts& hosts) {
-  std::map<std::string, Rank> first_at;
-  for (Rank rank = 0; rank < hosts.size(); ++rank) {
-    const auto [first, is_new] = first_at.emplace(to_string(hosts[rank].address), rank);
-    if (is_new || hosts[rank].address.port == 0) continue;
-    fmt::print(stderr, "verbena: warning: ranks {} and {} have the same address, {}\n",
-               first->second, rank, printable(first->first));
-  }
-}
-
-class DoctorCommand final : public Command {
+class DoctorCommand final : public cli::Command {
  public:
-  void declare(Arguments& arguments) override {
-    arguments.add("--hosts", path_, "Check this file without connecting, and print its ranks")
+  void declare(cli::Arguments& arguments) override {
+    const auto device =
+        arguments.add("--device", device_, "Without it, the one that a program would get")
+            .value_name("NAME");
+    const auto listen =
+        arguments.add("--listen", listen_, "Also wait for another host's doctor, and compare")
+            .value_name("HOST:PORT");
+    const auto connect =
+        arguments.add("--connect", connect_, "Also call another host's doctor, and compare")
+            .value_name("HOST:PORT")
+            .excludes(listen);
+    arguments.add("--wait", wait_seconds_, "Seconds to wait for the other doctor")
+        .value_name("S")
+        .between(0.001, 86400);
+    arguments.add("--hosts", hosts_path_, "Only check this hosts file, and print its ranks")
         .value_name("FILE")
-        .required();
+        .excludes(device)
+        .excludes(listen)
+        .excludes(connect);
+    arguments.add("--json", json_, "Print JSON");
   }
 
   int run() override {
-    const Hosts hosts = read_hosts(path_);
-    print_hosts(hosts);
-    warn_about(hosts);
-    return 0;
+    const Style style = json_ ? Style::json : Style::text;
+    if (!hosts_path_.empty()) {
+      check_hosts_file(hosts_path_, style);
+      return 0;
+    }
+    const std::optional<Meeting> meeting = requested_meeting();
+
+    Findings findings(style);
+    check_drivers(findings);
+    check_ports(findings);
+    const std::optional<Context> context = check_choice(device_, findings);
+    if (context) {
+      check_numa(context->device(), findings);
+      check_locked_memory(*context, findings);
+    }
+    check_descriptors(findings);
+    check_container(findings);
+    const std::optional<Secret> secret = check_secret(findings);
+    if (context) check_loopback(*context, findings);
+    if (meeting && secret) check_peer(*meeting, *secret, context, findings);
+    return findings.conclude() ? 0 : 1;
   }
 
  private:
-  std::string path_;
+  std::optional<Meeting> requested_meeting() const {
+    if (listen_.empty() && connect_.empty()) return std::nullopt;
+    const bool listens = !listen_.empty();
+    return Meeting{listens ? listen_ : connect_, listens,
+                   std::chrono::duration<double>(wait_seconds_)};
+  }
+
+  std::string device_;
+  std::string listen_;
+  std::string connect_;
+  double wait_seconds_ = 120;
+  std::string hosts_path_;
+  bool json_ = false;
 };
 
 }  // namespace
+}  // namespace verbena::doctor
 
-std::unique_ptr<Command> make_doctor_command() { return std::make_unique<DoctorCommand>(); }
-
-}  // namespace verbena::cli
+std::unique_ptr<verbena::cli::Command> verbena::cli::make_doctor_command() {
+  return std::make_unique<doctor::DoctorCommand>();
+}
