@@ -3,7 +3,12 @@ project(verbena VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "RDMA for C++20, on any Linux host")
 
 option(VERBENA_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(VERBENA_BUILD_TOOLS "Build the command line, which the tests need" ${PROJECT_IS_TOP_LEVEL})
 option(VERBENA_WITH_PMIX "Join jobs under mpirun and srun, if PMIx is installed" ON)
+
+if(VERBENA_BUILD_TESTS)
+  set(VERBENA_BUILD_TOOLS ON)
+endif()
 
 include(GNUInstallDirs)
 include(cmake/Compile.cmake)
@@ -21,8 +26,13 @@ if(VERBENA_WITH_PMIX)
 endif()
 
 add_subdirectory(src)
-add_subdirectory(tools/verbena)
+if(VERBENA_BUILD_TOOLS)
+  add_subdirectory(tools/verbena)
+endif()
 include(cmake/Install.cmake)
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/Package.cmake)
+endif()
 
 if(VERBENA_BUILD_TESTS)
   enable_testing()

@@ -1,5 +1,7 @@
 add_subdirectory(shm)
-add_subdirectory(preload)
+if(VERBENA_BUILD_TOOLS)
+  add_subdirectory(preload)
+endif()
 
 add_library(verbena SHARED error.cpp)
 add_library(verbena::verbena ALIAS verbena)

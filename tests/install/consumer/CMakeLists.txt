@@ -1,7 +1,14 @@
 cmake_minimum_required(VERSION 3.16)
 project(consumer CXX)
+enable_testing()
 
-find_package(verbena 0.1 REQUIRED)
+if(VERBENA_URL)
+  include(FetchContent)
+  FetchContent_Declare(verbena GIT_REPOSITORY ${VERBENA_URL} GIT_TAG main)
+  FetchContent_MakeAvailable(verbena)
+else()
+  find_package(verbena 0.1 REQUIRED)
+endif()
 add_executable(consumer main.cpp)
 target_link_libraries(consumer PRIVATE verbena::verbena)
 
