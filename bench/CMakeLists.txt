@@ -45,3 +45,12 @@ if(ompi_FOUND)
   target_compile_definitions(bench_open_mpi PRIVATE OMPI_SKIP_MPICXX)
   set_target_properties(bench_open_mpi PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
+
+# scripts/survey builds it.
+add_executable(bench_survey EXCLUDE_FROM_ALL
+  survey/asio.cpp survey/control.cpp survey/many.cpp survey/side.cpp survey/survey.cpp
+  survey/transfers.cpp)
+target_include_directories(bench_survey PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(bench_survey PRIVATE verbena::asio verbena_harness nlohmann_json::nlohmann_json)
+set_target_properties(bench_survey PROPERTIES OUTPUT_NAME survey
+                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
