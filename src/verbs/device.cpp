@@ -35,14 +35,14 @@ bool matches(const DeviceFilter& filter, const FoundPort& found) {
 }
 
 /// The matching ports of `candidates`, best first. A device that cannot be opened has none, and
-/// leaves its reason in `obstacle`.
+/// leaves its reason in `obstacle`. The others stay open in `opened`.
 std::vector<FoundPort> search(const std::vector<Device>& candidates, const DeviceFilter& filter,
-                              std::optional<Error>& obstacle) {
+                              std::optional<Error>& obstacle, std::vector<Context>& opened) {
   std::vector<FoundPort> found;
   for (const Device& device : candidates) {
     if (!name_matches(filter, device)) continue;
     try {
-      for (const Port& port : device.open().ports()) {
+      for (const Port& port : opened.emplace_back(device.open()).ports()) {
         if (matches(filter, {device, port})) found.push_back({device, port});
       }
     } catch (const Error& error) {
@@ -110,7 +110,8 @@ std::optional<int> Device::numa_node() const {
 
 std::vector<FoundPort> find_ports(const DeviceFilter& filter) {
   std::optional<Error> obstacle;
-  return search(devices(), filter, obstacle);
+  std::vector<Context> opened;
+  return search(devices(), filter, obstacle, opened);
 }
 
 Context open(const DeviceFilter& filter, const ContextOptions& options) {
@@ -129,7 +130,8 @@ Context open(const DeviceFilter& filter, const ContextOptions& options) {
   }
 
   std::optional<Error> obstacle;
-  const std::vector<FoundPort> found = search(candidates, wanted, obstacle);
+  std::vector<Context> opened;  // Closing these first would stop the embedded device's thread.
+  const std::vector<FoundPort> found = search(candidates, wanted, obstacle, opened);
   for (const auto& [device, port] : found) {
     if (!port.is_active()) break;
     try {

@@ -43,7 +43,7 @@ void InboxTable::replace(std::uint32_t index, std::uint64_t offset) {
     if (died) {
       heap_.release(entry.extent);
     } else {
-      closed_.push_back({entry.inbox, entry.extent, old, entry.requester});
+      closed_.push_front({entry.inbox, entry.extent, old, entry.requester});
     }
     // A connected requester may have answers to collect, but datagram senders linger with none.
     if (constexpr std::uint64_t kept = offsetof(Inbox, slots); !entry.requester) {
@@ -53,25 +53,32 @@ void InboxTable::replace(std::uint32_t index, std::uint64_t offset) {
   reap();
 }
 
-void InboxTable::reap() {
-  std::erase_if(closed_, [&](const Closed& closed) {
-    const auto requester = closed.requester.lock();
-    const std::uint64_t attached = closed.attachments - closed.inbox->notices.detachments;
-    const bool unused =
-        (attached & Directory::attachment_mask) == 0 || (requester && requester->gone());
-    if (unused) heap_.release(closed.extent);
-    return unused;
-  });
+bool InboxTable::Closed::is_unused() const noexcept {
+  const auto peer = requester.lock();
+  const std::uint64_t attached = attachments - inbox->notices.detachments;
+  return (attached & Directory::attachment_mask) == 0 || (peer && peer->gone());
+}
 
-  // Asking after a process that is no longer a peer takes system calls, so they take turns.
-  if (closed_.size() < 2) return;
-  const Closed oldest = closed_.front();
-  closed_.pop_front();
-  const std::uint32_t requester = oldest.inbox->terms.requester;
-  if (requester != 0 && call_node(node_of(requester)).error == ECONNREFUSED) {
-    heap_.release(oldest.extent);
-  } else {
-    closed_.push_back(oldest);
+bool InboxTable::Closed::sender_has_died() const noexcept {
+  const std::uint32_t sender = inbox->terms.requester;
+  return sender != 0 && requester.expired() && call_node(node_of(sender)).error == ECONNREFUSED;
+}
+
+// The inboxes take turns, so that closing one costs the same however many wait for their senders.
+void InboxTable::reap() {
+  constexpr int most_in_use = 4;
+  int in_use = 0;
+  for (std::size_t left = closed_.size(); left != 0 && in_use < most_in_use; --left) {
+    const Closed next = std::move(closed_.front());
+    closed_.pop_front();
+    // Asking after a process that is no longer a peer takes system calls, so only the last does.
+    const bool is_last = left == 1 || in_use + 1 == most_in_use;
+    if (next.is_unused() || (is_last && in_use != 0 && next.sender_has_died())) {
+      heap_.release(next.extent);
+    } else {
+      closed_.push_back(next);
+      ++in_use;
+    }
   }
 }
 

@@ -43,6 +43,9 @@ class InboxTable {
     std::uint64_t attachments;  ///< In the low bits, as in the directory.
     /// Weak, since a closed inbox must not keep a descriptor open.
     std::weak_ptr<Peer> requester;
+
+    [[nodiscard]] bool is_unused() const noexcept;
+    [[nodiscard]] bool sender_has_died() const noexcept;
   };
 
   void replace(std::uint32_t index, std::uint64_t offset);

@@ -90,7 +90,12 @@ void Revoker::settle(Concerns concerns) {
 }
 
 void Revoker::after_withdrawing(std::uint32_t key) {
-  settle([&](const Sighting& sighting) { return sighting.key == key; });
+  // No peer reaches private memory itself, so only this process's threads can be using the key.
+  if (heap_.directory().grants[grant_index(key)].heap_offset == 0) {
+    heavy_fence_in_process();
+  } else {
+    settle([&](const Sighting& sighting) { return sighting.key == key; });
+  }
   GroupLock::await_holders();
 }
 

@@ -31,12 +31,12 @@ void Context::say(std::string_view words) const noexcept {
 
 void Context::adopt(QueuePair& queue_pair) {
   const std::lock_guard lock(mutex_);
-  queue_pairs_.insert(&queue_pair);
+  queue_pairs_.push_back(&queue_pair);
 }
 
 void Context::disown(QueuePair& queue_pair) {
   const std::lock_guard lock(mutex_);
-  queue_pairs_.erase(&queue_pair);
+  std::erase(queue_pairs_, &queue_pair);
 }
 
 std::shared_ptr<XrcDomain> Context::xrc_domain_of(int file, int open_flags) {

@@ -9,9 +9,9 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <set>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "shm/device.hpp"
 #include "shm/fabric/node.hpp"
@@ -97,7 +97,7 @@ class Context : public verbs_context {
 
   UniqueFd file_;
   std::mutex mutex_;
-  std::set<QueuePair*> queue_pairs_;
+  std::vector<QueuePair*> queue_pairs_;  ///< Flat, since every deregistration goes through them.
   std::map<std::pair<dev_t, ino_t>, std::weak_ptr<XrcDomain>> xrc_domains_;
 };
 

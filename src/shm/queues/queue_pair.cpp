@@ -238,7 +238,7 @@ void QueuePair::doubt_receives(std::uint32_t key) noexcept {
 }
 
 void QueuePair::recheck_receives() noexcept {
-  if (!doubted_.exchange(false)) return;
+  if (!doubted_ || !doubted_.exchange(false)) return;
   const GroupLock::Guard guard(group_);
   responder_->recheck_receives();
 }

@@ -15,6 +15,8 @@ namespace verbena::shm {
 extern const bool has_heavy_fence;
 
 void heavy_fence() noexcept;
+/// The same for this process's threads alone, which interrupts no other process.
+void heavy_fence_in_process() noexcept;
 
 inline void full_fence() noexcept { std::atomic_thread_fence(std::memory_order_seq_cst); }
 

@@ -55,7 +55,7 @@ GroupLock::Core& GroupLock::take() noexcept {
     core_.store(core = next, std::memory_order_release);
   }
   if (const Thread* owner = core->owner.exchange(&nobody); owner != &nobody && owner != current) {
-    heavy_fence();
+    heavy_fence_in_process();
     await_exit(*owner, false);
   }
   return *core;
