@@ -22,6 +22,14 @@ if(ucx_FOUND)
   set_target_properties(bench_ucx PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
 
+# Likewise. It is built with Debian's headers, and scripts/compare may load a newer library.
+pkg_check_modules(libfabric QUIET IMPORTED_TARGET libfabric)
+if(libfabric_FOUND)
+  verbena_add_peer(libfabric libfabric.cpp)
+  target_link_libraries(bench_libfabric PRIVATE PkgConfig::libfabric)
+  set_target_properties(bench_libfabric PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
+
 add_executable(bench_instructions instructions.cpp)
 target_link_libraries(bench_instructions PRIVATE verbena fmt::fmt)
 set_target_properties(bench_instructions PROPERTIES OUTPUT_NAME instructions

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-BUILD = Path(__file__).resolve().parents[2] / "build/release"
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "build/release"
 
 Distance = Literal["near", "far"]
 NEAR_NS = 150
@@ -29,6 +30,8 @@ class Contender:
     times_cache_line: bool = True
     # Whether its best settings are kept from run to run, as suits code that is not changing.
     remember_tuning: bool = True
+    # Whether it runs alike in rows that differ only in their memory, and so is tuned once for them.
+    ignores_memory: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,3 +62,9 @@ def size_text(size: int) -> str:
 def byte_size(text: str) -> int:
     number = text.upper().removesuffix("B").removesuffix("I")
     return int(number[:-1]) * UNITS[number[-1]] if number[-1:] in UNITS else int(number)
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)

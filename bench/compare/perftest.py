@@ -15,9 +15,15 @@ from model import BUILD
 
 
 def perftest(operation: str, measure: str, size: int, count: int) -> list[str]:
+    """With its defaults, but for printing one figure, and not searching a stream for its peak."""
     figure = "latency" if measure == "lat" else "message_rate"
-    tool = [f"ib_{operation}_{measure}", "-F", f"-s{size}", f"-n{count}", f"--output={figure}"]
-    return [f"{BUILD}/bin/verbena", "run", "--", *tool, *["--noPeak"] * (measure == "bw")]
+    tool = [f"ib_{operation}_{measure}", "-F", f"-n{count}", f"--output={figure}"]
+    return [*tool, *[f"-s{size}"] * (operation != "atomic"), *["--noPeak"] * (measure == "bw")]
+
+
+def perftest_mean_us(measure: str, output: str) -> float:
+    figure = float(output.split()[-1])
+    return figure if measure == "lat" else 1 / figure
 
 
 def ucx_perftest(measure: str, size: int, count: int) -> list[str]:
@@ -54,8 +60,9 @@ def main() -> None:
     count = max(100, int(arguments.seconds * 1e6 / guessed_us))
 
     if arguments.tool == "perftest":
-        figure = float(client_output(perftest(operation, measure, arguments.size, count)).split()[-1])
-        mean_us = figure if measure == "lat" else 1 / figure
+        on_shm0 = [f"{BUILD}/bin/verbena", "run", "--"]
+        output = client_output(on_shm0 + perftest(operation, measure, arguments.size, count))
+        mean_us = perftest_mean_us(measure, output)
     else:
         messages_per_s = client_output(ucx_perftest(measure, arguments.size, count)).split(",")[-1]
         mean_us = 1e6 / float(messages_per_s)

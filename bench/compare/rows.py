@@ -1,5 +1,6 @@
 """The table of comparisons. A new row or peer is an entry here."""
 
+import os
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -78,14 +79,37 @@ def ucx(test: str, size: int, memory: str) -> Contender:
     return replace(default, name="UCX", knobs=knobs)
 
 
+def libfabric(test: str, size: int) -> Contender:
+    """Its shm provider, with whichever of the settings that fi_shm(7) documents serve it best."""
+    fixed = {"FI_PROVIDER": "shm"}
+    if newer := os.environ.get("LIBFABRIC_LIBRARY"):
+        fixed["LD_PRELOAD"] = newer
+    # Up to 4 KiB it sends at once. Beyond, it copies by system call or through shared segments.
+    protocol = knob("BENCH_NO_INJECT", 1) if size <= 4 * KIB else knob("FI_SHM_DISABLE_CMA", 1)
+    queues = [{}, {"FI_SHM_TX_SIZE": "256", "FI_SHM_RX_SIZE": "256"}]
+    return Contender(
+        "libfabric",
+        [f"{BUILD}/bench/libfabric", "bench"],
+        fixed,
+        [protocol, *window_knobs(test, size), queues],
+        test,
+        ignores_memory=True,
+    )
+
+
+def message_peers(test: str, size: int, memory: str) -> list[Contender]:
+    return [ucx(test, size, memory), default_ucx(test, size, memory), libfabric(test, size)]
+
+
 def channel_rows(sizes: list[int]) -> Iterator[Row]:
     for memory in ["owned", "caller"]:
         for operation in ["send", "write", "read"]:
             for test in [f"{operation}-lat", f"{operation}-bw"]:
                 for size in sizes:
                     floor = [RING] if (test, size, memory) == ("send-lat", 8, "owned") else []
-                    default = [default_ucx(test, size, memory)] if operation == "send" else []
-                    peers = [ucx(test, size, memory), *default, *floor]
+                    peers = [ucx(test, size, memory)]
+                    if operation == "send":
+                        peers = message_peers(test, size, memory) + floor
                     yield Row(test, size, memory, verbena(test, size), peers)
         yield Row("atomic-lat", 8, memory, verbena("atomic-lat", 8), [ucx("atomic-lat", 8, memory)])
 
@@ -95,11 +119,11 @@ def messenger_rows(sizes: list[int]) -> Iterator[Row]:
     for kind in ["lat", "bw"]:
         for size in sizes:
             ours = replace(verbena(f"message-{kind}", size), knobs=[])
-            peers = [peer(f"send-{kind}", size, "caller") for peer in (ucx, default_ucx)]
+            peers = message_peers(f"send-{kind}", size, "caller")
             yield Row(f"message-{kind}", size, "caller", ours, peers)
 
 
-def perftest_rows() -> Iterator[Row]:
+def perftest_rows(sizes: list[int] | None) -> Iterator[Row]:
     """Each tool with its own defaults. Neither touches the payload."""
 
     def tool(name: str, fixed: dict[str, str]) -> Contender:
@@ -108,10 +132,10 @@ def perftest_rows() -> Iterator[Row]:
         return Contender(name, command, fixed, times_cache_line=False)
 
     ours, theirs = tool("perftest", {}), tool("ucx_perftest", {"UCX_TLS": "sm"})
-    yield Row("ib-send-lat", 8, "caller", ours, [theirs])
-    yield Row("ib-send-bw", 8, "caller", ours, [theirs])
-    for operation in ["send", "write", "read"]:
-        yield Row(f"ib-{operation}-bw", MIB, "caller", ours, [theirs])
+    usual = {"send-lat": [8], "send-bw": [8, MIB], "write-bw": [MIB], "read-bw": [MIB]}
+    for test, usual_sizes in usual.items():
+        for size in sizes or usual_sizes:
+            yield Row(f"ib-{test}", size, "caller", ours, [theirs])
 
 
 def coroutine_rows() -> Iterator[Row]:
@@ -165,7 +189,7 @@ def all_rows(sizes: list[int] | None) -> list[Row]:
     return [
         *channel_rows(sizes or SIZES),
         *messenger_rows(sizes or [*SIZES, 64 * MIB]),
-        *perftest_rows(),
+        *perftest_rows(sizes),
         *coroutine_rows(),
         *mpirun_rows(sizes or [8, MIB]),
     ]

@@ -1,10 +1,9 @@
 """Turns rounds into lines of a table."""
 
-from dataclasses import dataclass, field
-from statistics import median, quantiles
+from statistics import median
 
-from model import Distance, Row, Settings, size_text
-from sampling import Sample
+from model import size_text
+from results import Rounds
 
 COLUMNS = {
     "test": 11,
@@ -20,19 +19,8 @@ COLUMNS = {
 }
 
 
-@dataclass
-class Rounds:
-    """Those of one row at one distance. Each has Verbena's sample, then each peer's."""
-
-    settings: list[Settings]
-    samples: list[list[Sample]] = field(default_factory=list)
-
-
-def figure(row: Row, samples: list[Sample]) -> str:
-    us = median(sample.mean_us for sample in samples)
-    if not row.test.endswith("-bw"):
-        return f"{us:.3f} µs" if us < 10 else f"{us:.1f} µs"
-    return f"{1 / us:.1f} M/s" if row.size < 1024 else f"{row.size / us / 1e3:.1f} GB/s"
+def markdown_line(cells: list[str]) -> str:
+    return f"| {' | '.join(cells)} |"
 
 
 class Table:
@@ -45,32 +33,29 @@ class Table:
 
     def line(self, cells: list[str]) -> None:
         if self.markdown:
-            print(f"| {' | '.join(cells)} |", flush=True)
+            print(markdown_line(cells), flush=True)
         else:
             print("  ".join(map(str.ljust, cells, COLUMNS.values())).rstrip(), flush=True)
 
-    def add(self, row: Row, distance: Distance, rounds: Rounds) -> None:
-        ours, *theirs = map(list, zip(*rounds.samples))
-        cache_line_ns = median(ns for sample in ours for ns in sample.cache_line_ns)
-        for peer, samples in zip(row.peers, theirs):
-            ratios = [their.mean_us / our.mean_us for our, their in zip(ours, samples)]
-            low, _, high = quantiles(ratios, method="inclusive") if ratios[1:] else ratios * 3
-            device = samples[0].device
+    def add(self, rounds: Rounds) -> None:
+        cache_line_ns = median(ns for ours, *_ in rounds.samples for ns in ours.cache_line_ns)
+        for peer in rounds.peers:
+            low, middle, high = rounds.ratios(peer)
             self.line(
                 [
-                    ", ".join(filter(None, [row.test, row.note])),
-                    size_text(row.size),
-                    row.memory,
-                    f"{distance} {cache_line_ns:.0f} ns",
-                    str(len(ratios)),
-                    figure(row, ours),
-                    device if device.startswith(peer.name) else peer.name,
-                    figure(row, samples),
-                    f"{median(ratios):.2f}x",
+                    ", ".join(filter(None, [rounds.test, rounds.note])),
+                    size_text(rounds.size),
+                    rounds.memory,
+                    f"{rounds.distance} {cache_line_ns:.0f} ns",
+                    str(len(rounds.samples)),
+                    rounds.figure(rounds.contenders[0]),
+                    rounds.label(peer),
+                    rounds.figure(peer),
+                    f"{middle:.2f}x",
                     f"{low:.2f}-{high:.2f}",
                 ]
             )
-        for contender, settings in zip([row.ours, *row.peers], rounds.settings):
+        for name, settings in zip(rounds.contenders, rounds.settings):
             if self.verbose and settings:
-                chosen = " ".join(f"{name}={value}" for name, value in settings.items())
-                print(f"    {contender.name}: {chosen}", flush=True)
+                chosen = " ".join(f"{option}={value}" for option, value in settings.items())
+                print(f"    {name}: {chosen}", flush=True)

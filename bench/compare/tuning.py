@@ -32,7 +32,8 @@ class Tuner:
 
     def best(self, row: Row, contender: Contender, distance: Distance) -> Settings:
         """Raises CoresMoved if the trials could not be finished at that distance."""
-        key = json.dumps([row.title, contender.name, distance, contender.fixed, contender.knobs])
+        title = f"{contender.test}, {row.size}" if contender.ignores_memory else row.title
+        key = json.dumps([title, contender.name, distance, contender.fixed, contender.knobs])
         if key in self.found:
             return self.found[key]
         if contender.remember_tuning and not self.afresh and key in self.remembered:
