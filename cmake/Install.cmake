@@ -34,12 +34,20 @@ file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_
 set_target_properties(verbena_cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
 install(TARGETS verbena_cli)
 
-# Installs what `verbena generate KIND` prints as FOLDER/NAME.
+# Installs what `verbena generate KIND` prints as FOLDER/NAME. It runs only then, since mold returns
+# while the program that it has linked is still open for writing.
 function(verbena_install_generated kind folder name)
-  set(file ${PROJECT_BINARY_DIR}/generated.${kind})
-  add_custom_command(OUTPUT ${file} COMMAND verbena_cli generate ${kind} > ${file} DEPENDS verbena_cli)
-  add_custom_target(verbena_generate_${kind} ALL DEPENDS ${file})
-  install(FILES ${file} DESTINATION ${folder} RENAME ${name})
+  string(CONFIGURE [[
+    cmake_path(APPEND CMAKE_INSTALL_PREFIX "@folder@" OUTPUT_VARIABLE folder)
+    set(file "$ENV{DESTDIR}${folder}/@name@")
+    message(STATUS "Installing: ${file}")
+    execute_process(COMMAND "$<TARGET_FILE:verbena_cli>" generate @kind@ OUTPUT_FILE "${file}"
+                    COMMAND_ERROR_IS_FATAL ANY)
+    file(CHMOD "${file}" PERMISSIONS OWNER_READ OWNER_WRITE GROUP_READ WORLD_READ)
+    list(APPEND CMAKE_INSTALL_MANIFEST_FILES "${folder}/@name@")
+  ]] code @ONLY)
+  install(DIRECTORY DESTINATION ${folder})
+  install(CODE "${code}")
 endfunction()
 
 if(NOT CMAKE_CROSSCOMPILING)
