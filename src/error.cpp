@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <initializer_list>
@@ -92,6 +93,17 @@ std::string_view preposition(std::string_view operation) {
   return "with";
 }
 
+/// Any layer can run out of descriptors.
+std::string descriptor_remedy(std::error_code code) {
+  if (code == std::errc::too_many_files_open_in_system) {
+    return "The host has run out of open files. Raise the sysctl fs.file-max.";
+  }
+  rlimit limit{};
+  if (code != std::errc::too_many_files_open || ::getrlimit(RLIMIT_NOFILE, &limit) != 0) return {};
+  return fmt::format("This process may open {} descriptors. Raise that with `ulimit -n`.",
+                     limit.rlim_cur);
+}
+
 std::string compose(const Error::Details& details) {
   std::string subject = details.operation.empty() ? "an operation" : details.operation;
   if (!details.peer.empty()) subject += fmt::format(" {} {}", preposition(subject), details.peer);
@@ -119,6 +131,7 @@ struct Error::Text {
 
 Error::Error(std::error_code code, Details details) : std::system_error(code) {
   if (details.cause.empty()) details.cause = code.message();
+  if (details.remedy.empty()) details.remedy = descriptor_remedy(code);
   std::string what = compose(details);
   text_ = std::make_shared<const Text>(Text{std::move(details), std::move(what)});
 }

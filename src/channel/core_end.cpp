@@ -134,6 +134,7 @@ void ChannelCore::end(ChannelState state, Error why) {
 }
 
 void ChannelCore::drain() {
+  if (is_inherited()) return;
   reactor_->draining_ = true;
   const auto drained = [this] { return is_drained(sends) && is_drained(receives); };
   // Unsignalled requests that have succeeded leave no completion, so a probe marks the end.

@@ -7,6 +7,8 @@
 #include <verbena/channel/batch.hpp>
 #include <verbena/channel/core.hpp>
 
+#include "verbs/region_state.hpp"
+
 namespace verbena::detail {
 namespace {
 
@@ -111,7 +113,11 @@ Sequence ChannelCore::post_many(std::span<const ReadItem> items, Deadline deadli
 void ChannelCore::prepare_atomic(RemoteSpan<std::uint64_t> target, Deadline deadline) {
   check_atomic(target);
   make_room(Operation::atomic, 1, deadline);
-  if (atomics_.empty()) atomics_ = qp_.pd().allocate<AtomicSlot>(std::bit_ceil(sends.depth));
+  if (atomics_.empty()) {
+    // A `Pending` writes to its slot as it dies.
+    atomics_ = Buffer<AtomicSlot>(
+        allocate_wiped_on_fork(qp_.pd(), std::bit_ceil(sends.depth) * sizeof(AtomicSlot)));
+  }
 }
 
 Sequence ChannelCore::number_receive(ibv_recv_wr& request, const Slices& into, ibv_sge* sges) {

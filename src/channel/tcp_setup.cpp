@@ -8,6 +8,7 @@
 
 #include "channel/setup.hpp"
 #include "net/event_set.hpp"
+#include "verbs/failure.hpp"
 
 namespace verbena::detail {
 namespace {
@@ -154,7 +155,7 @@ class TcpIncoming final : public Incoming {
       guest.link.post(answer);
     } catch (const Error& why) {
       turn_away(entry, why);
-      if (is_own_failure) throw;
+      if (is_own_failure || is_shortage(why) || why.code() == Errc::port_down) throw;
     }
     return std::nullopt;
   }

@@ -87,7 +87,9 @@ CmId::CmId(const CmEvents& events) : channel_(events.channel_) {
 CmId::CmId(const CmEvents& events, rdma_cm_id* requested) noexcept
     : channel_(events.channel_), id_(requested) {}
 
-CmId::~CmId() { ::rdma_destroy_id(id_); }
+CmId::~CmId() {
+  if (creator_.is_this_process()) ::rdma_destroy_id(id_);
+}
 
 Address CmId::peer() const { return SocketAddress::copy_of(::rdma_get_peer_addr(id_)).numeric(); }
 

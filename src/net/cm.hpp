@@ -15,6 +15,8 @@
 
 /// librdmacm, with owners for its objects. It is given queue pairs by number only, so they may
 /// belong to any context of the device, and not just to the ones that librdmacm opens.
+#include "os/creator.hpp"
+
 namespace verbena::net {
 
 /// A copy of an event. The event itself is acknowledged at once, as it would block its id's end.
@@ -70,6 +72,7 @@ class CmId {
  private:
   std::shared_ptr<rdma_event_channel> channel_;
   rdma_cm_id* id_ = nullptr;
+  os::Creator creator_;
 };
 
 /// Throws for a librdmacm call that returned other than zero.

@@ -43,7 +43,7 @@ void EventSet::watch(int descriptor, std::uint64_t tag, bool writable) {
 }
 
 void EventSet::forget(int descriptor) noexcept {
-  ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, descriptor, nullptr);
+  if (creator_.is_this_process()) ::epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, descriptor, nullptr);
 }
 
 void EventSet::set_alarm(Deadline when) noexcept {

@@ -9,6 +9,7 @@
 
 #include <verbena/deadline.hpp>
 
+#include "os/creator.hpp"
 #include "os/unique_fd.hpp"
 
 namespace verbena::net {
@@ -34,6 +35,7 @@ class EventSet {
   /// Watches for input, and for room to write too if asked. A second call replaces the first.
   void watch(int descriptor, std::uint64_t tag, bool writable = false);
   /// Call it before closing the descriptor: a forked child's copy would keep it in the set.
+  /// In such a child it does nothing, since the set is the parent's too.
   void forget(int descriptor) noexcept;
 
   /// The alarm is ready from `when` until it is set again.
@@ -47,6 +49,7 @@ class EventSet {
 
   os::UniqueFd epoll_;
   os::UniqueFd timer_;
+  os::Creator creator_;
   Deadline alarm_;
   std::array<std::uint64_t, batch> ready_{};
 };

@@ -1,10 +1,8 @@
 #include "net/socket.hpp"
 
-#include <fmt/core.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <sys/resource.h>
 
 #include <algorithm>
 #include <array>
@@ -28,11 +26,6 @@ std::string remedy_for(int error) {
     case EHOSTUNREACH:
     case ENETUNREACH:
       return "Check that the host is up, and that no firewall drops the port.";
-    case EMFILE: {
-      rlimit limit{};
-      ::getrlimit(RLIMIT_NOFILE, &limit);
-      return fmt::format("The limit is {} descriptors. Raise it with `ulimit -n`.", limit.rlim_cur);
-    }
     default:
       return {};
   }

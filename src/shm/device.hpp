@@ -70,6 +70,15 @@ bool owns(const ibv_device* device) noexcept;
 
 const abi::ControlTable& control_table() noexcept;
 
+/// A limit that a call has met, of which its `errno` value says too little.
+struct Shortage {
+  int error = 0;
+  std::string what;
+};
+
+/// That of this thread's last failed call, if it was one. It is given once.
+Shortage take_shortage();
+
 /// Takes the port down or up and reports the event. While it is down, no request starts.
 void set_port_state(ibv_device* device, ibv_port_state state);
 

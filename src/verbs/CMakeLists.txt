@@ -15,6 +15,7 @@ set(sources
   failure.cpp
   feature.cpp
   flow.cpp
+  fork_guard.cpp
   masked_atomic.cpp
   memory_window.cpp
   opaque_memory.cpp

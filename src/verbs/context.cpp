@@ -7,6 +7,7 @@
 
 #include "verbs/device_list.hpp"
 #include "verbs/environment.hpp"
+#include "verbs/fork_guard.hpp"
 #include "verbs/state.hpp"
 
 namespace verbena {
@@ -73,7 +74,10 @@ Context Device::open(std::uint8_t port, const ContextOptions& options) const {
   const abi::ControlTable& calls = detail::control_table(*this);
   ibv_context* opened = calls.open_device(native());
   if (opened == nullptr) detail::fail_call(errno, "opening a device", name());
-  return make_context(*this, {opened, {calls.close_device}}, port, options);
+  detail::Owned<ibv_context> owned(
+      opened, {is_embedded() ? calls.close_device : detail::close_kept_context});
+  if (!is_embedded()) detail::keep_from_children(opened);
+  return make_context(*this, std::move(owned), port, options);
 }
 
 Context Context::borrow(ibv_context* native, std::uint8_t port, const ContextOptions& options) {

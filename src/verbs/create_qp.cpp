@@ -121,7 +121,8 @@ void create_native(const Context& context, QueuePairState& qp, const QueuePairAt
   if (error == EPERM && qp.type == QpType::raw_packet) {
     fail(errno_code(error), creating_qp, "raw packet queue pairs need the capability CAP_NET_RAW");
   }
-  fail_call(error, creating_qp, context.name());
+  fail_call(error, creating_qp, context.name(),
+            fmt::format("It has {} queue pairs for all processes.", context.attributes().max_qp));
 }
 
 /// The `ibv_qp_create_send_ops_flags` of what `ExtendedPost` offers for the type.

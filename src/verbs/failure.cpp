@@ -8,20 +8,24 @@
 #include <verbena/verbs/protection_domain.hpp>
 #include <verbena/verbs/request.hpp>
 
+#include "shm/device.hpp"
+
 namespace verbena::detail {
 namespace {
 
+std::string lines(std::initializer_list<std::string_view> parts) {
+  std::string text;
+  for (const std::string_view part : parts) {
+    if (!part.empty()) text.append(text.empty() ? "" : "\n").append(part);
+  }
+  return text;
+}
+
 std::string remedy_for(int error) {
   switch (error) {
-    case EMFILE: {
-      rlimit limit{};
-      getrlimit(RLIMIT_NOFILE, &limit);
-      return fmt::format("This process may open {} descriptors. Raise that with `ulimit -n`.",
-                         limit.rlim_cur);
-    }
     case ENOMEM:
-      return "The device has no more such objects, or the process no more memory. " +
-             locked_memory_remedy();
+      return lines({"The device has no more such objects, or the process no more memory.",
+                    locked_memory_remedy(), address_space_remedy()});
     case EACCES:
     case EPERM:
       return "Check the permissions of /dev/infiniband, and in a container that it is passed in.";
@@ -40,10 +44,16 @@ void fail(std::error_code code, std::string_view operation, std::string cause, s
                      .remedy = std::move(remedy)});
 }
 
-void fail_call(int error, std::string_view operation, std::string_view device) {
+void fail_call(int error, std::string_view operation, std::string_view device,
+               std::string_view limit) {
   const std::error_code code = error == EOPNOTSUPP ? Errc::unsupported : errno_code(error);
+  if (const auto shortage = shm::take_shortage(); shortage.error == error) {
+    fail(code, operation, fmt::format("on {}, {}", device, shortage.what),
+         lines({shortage.what.find("locked") != std::string::npos ? locked_memory_remedy() : "",
+                address_space_remedy()}));
+  }
   fail(code, operation, fmt::format("{} answered \"{}\"", device, errno_code(error).message()),
-       remedy_for(error));
+       lines({remedy_for(error), error == ENOMEM ? limit : ""}));
 }
 
 std::string locked_memory_remedy() {
@@ -53,6 +63,13 @@ std::string locked_memory_remedy() {
       "This process may lock {} bytes in all. Raise that with `ulimit -l`, `memlock` in "
       "/etc/security/limits.conf, systemd's LimitMEMLOCK or Docker's `--ulimit memlock=-1`.",
       limit.rlim_cur);
+}
+
+std::string address_space_remedy() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return {};
+  return fmt::format("This process may map {} bytes in all. Raise that with `ulimit -v`.",
+                     limit.rlim_cur);
 }
 
 void throw_out_of_range(const char* what, std::size_t offset, std::size_t count, std::size_t size) {

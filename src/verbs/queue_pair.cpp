@@ -64,19 +64,26 @@ void QueuePairBase::record_peer(const Endpoint& remote) const {
 
 void QueuePairBase::connect(const Endpoint& remote) const {
   check_reachable("handshake", endpoint(), remote);
+  if (state()->port.state == PortState::down && context().port().state == PortState::down) {
+    throw Error(Errc::port_down,
+                {.operation = "handshake",
+                 .peer = to_string(remote),
+                 .cause = context().name() + " is down",
+                 .remedy = "Connect again once `verbena devices` shows it active."});
+  }
   record_peer(remote);
   try {
     for (const Transition& step : transitions_to_ready(*state()))
       modify(step.attributes, step.mask);
   } catch (const Error& error) {
     // On RoCE this is where the kernel looks up the route and the next hop's MAC address.
-    throw Error(error.code(),
-                {.operation = "handshake",
-                 .peer = to_string(remote),
-                 .cause = error.cause(),
-                 .remedy = fmt::format("Check that GID {} ({}) here has a route to that address, "
-                                       "or choose another with VERBENA_GID_INDEX.",
-                                       endpoint().gid_index, to_string(endpoint().gid))});
+    std::string remedy = is_shortage(error)
+                             ? error.remedy()
+                             : fmt::format(
+                                   "Check that GID {} ({}) here has a route to that address, "
+                                   "or choose another with VERBENA_GID_INDEX.",
+                                   endpoint().gid_index, to_string(endpoint().gid));
+    throw Error(error.code(), {"handshake", to_string(remote), error.cause(), std::move(remedy)});
   }
 }
 

@@ -1,10 +1,12 @@
 #include <fmt/format.h>
+#include <sys/mman.h>
 
 #include <limits>
 #include <tuple>
 
 #include <verbena/verbs/region.hpp>
 
+#include "shm/device.hpp"
 #include "verbs/region_state.hpp"
 #include "verbs/window_state.hpp"
 
@@ -17,8 +19,9 @@ constexpr unsigned remote_access = static_cast<unsigned>(Remote::all);
 [[noreturn]] void fail_registration(int error, const RegionState& region) {
   const std::string operation = fmt::format("registering {} bytes", region.whole.bytes);
   const std::string device = region.pd.context().name();
-  if (std::string remedy = locked_memory_remedy();
-      !remedy.empty() && (error == ENOMEM || error == EPERM)) {
+  if (std::string remedy = locked_memory_remedy(); !remedy.empty() &&
+                                                   (error == ENOMEM || error == EPERM) &&
+                                                   !region.pd.context().device().is_embedded()) {
     fail(errno_code(error), operation,
          fmt::format("{} could not pin them, probably for the limit on locked memory", device),
          std::move(remedy));
@@ -56,6 +59,14 @@ Registration register_host_memory(const ProtectionDomain& pd, const void* memory
 }
 
 }  // namespace
+
+Registration allocate_wiped_on_fork(const ProtectionDomain& pd, std::size_t bytes) {
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) fail_call(errno, "allocating memory", "mmap");
+  std::shared_ptr<void> owner(memory, [bytes](void* pages) { munmap(pages, bytes); });
+  madvise(memory, bytes, MADV_WIPEONFORK);
+  return register_host_memory(pd, memory, bytes, IBV_ACCESS_LOCAL_WRITE, std::move(owner));
+}
 
 void check_may_grant(std::string_view operation, Remote rights, bool writable) {
   if (!writable && (rights & (Remote::write | Remote::atomic)) != Remote::none) {
@@ -144,7 +155,9 @@ detail::Registration ProtectionDomain::allocate_bytes(std::size_t count, std::si
     const int error = addressable ? errno : ENOMEM;
     const auto operation = fmt::format("allocating {} elements of {} bytes", count, element_bytes);
     if (error != ENOMEM) detail::fail_call(error, operation, context().name());
-    detail::fail(errno_code(error), operation, "there is not enough memory or address space");
+    shm::take_shortage();  // It has nothing to add.
+    detail::fail(errno_code(error), operation, "there is not enough memory or address space",
+                 detail::address_space_remedy());
   }
   std::shared_ptr<void> owner(memory, [&calls, bytes, creator = getpid()](void* pages) {
     // A forked child does not inherit the pages, and may have others at their address.

@@ -25,6 +25,10 @@ struct RegionState : RegionRecord {
   Owned<ibv_mr> native;
 };
 
+/// Zeroed local memory that a forked child has too, zeroed afresh, so that destructors may touch
+/// it.
+Registration allocate_wiped_on_fork(const ProtectionDomain& pd, std::size_t bytes);
+
 /// Throws if `rights` would let peers change memory that is not `writable`.
 void check_may_grant(std::string_view operation, Remote rights, bool writable);
 

@@ -110,6 +110,7 @@ class MessengerLink {
   // The end.
 
   bool is_open() const noexcept { return core_.is_open(); }
+  bool is_inherited() const noexcept { return core_.is_inherited(); }
   bool peer_has_closed() const noexcept { return core_.state() == ChannelState::peer_closed; }
   /// Ends the channel, unless it has ended.
   void fail(Error why) noexcept { core_.end(ChannelState::failed, std::move(why)); }

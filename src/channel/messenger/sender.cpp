@@ -215,7 +215,7 @@ void Sender::take_memory_back() {
 }
 
 bool Sender::cancel() noexcept {
-  if (!current_) return false;
+  if (!current_ || link_.is_inherited()) return false;
   const std::size_t size = current_->bytes.size();
   current_.reset();
   review();

@@ -17,6 +17,7 @@ enum class Kind : std::uint8_t {
   chunk,    ///< A chunk has been written.
   present,  ///< The sender is in this round. Answers and asks for a roll call.
   quit,     ///< The sender has given up, and will send no more in this team.
+  loss,     ///< A round of the sender's has failed for the loss of the rank in the payload.
 };
 
 /// What a letter belongs to. It travels as one word before the payload, and as the immediate.

@@ -6,6 +6,8 @@
 #include <bit>
 #include <thread>
 
+#include <verbena/verbs/serialize.hpp>
+
 #include "verbs/failure.hpp"
 
 namespace verbena::group {
@@ -49,6 +51,7 @@ Mesh::Mesh(const ProtectionDomain& pd, Rank rank, std::size_t size, const Channe
 }
 
 Mesh::~Mesh() {
+  if (is_inherited()) return;
   const auto has_letters = [](const Peer& peer) {
     return peer.settled != peer.posted && !peer.failure;
   };
@@ -72,6 +75,8 @@ void Mesh::file_notice(Rank from, Label label, std::span<const std::byte> payloa
   ++notices_;
   if (label.kind() == Kind::quit) {
     quits_[label.team()].emplace_back(Quit{from}).letter.assign(label, payload);
+  } else if (label.kind() == Kind::loss) {
+    if (payload.size() == sizeof(Rank)) peers_[from].losses.push_back(deserialize<Rank>(payload));
   } else {
     auto& attended = peers_[from].attended;
     std::shift_right(attended.begin(), attended.end(), 1);
@@ -134,6 +139,17 @@ void Mesh::fail(Rank peer, Status status) {
   while (take_completions()) {
   }
   is_draining_ = false;
+}
+
+void Mesh::report_loss(Rank rank) {
+  std::vector<Rank>& reported = peers_[rank_].losses;
+  if (std::ranges::count(reported, rank) != 0) return;
+  reported.push_back(rank);
+  const Bytes payload = serialize(rank);
+  for (Rank peer = 0; peer < size(); ++peer) {
+    if (peer != rank_ && peer != rank && is_ready(peer))
+      send(peer, Label().as(Kind::loss), payload);
+  }
 }
 
 Error Mesh::failure(Rank peer, Error::Details details) const {

@@ -17,6 +17,7 @@
 
 #include "group/mesh/letter.hpp"
 #include "net/event_set.hpp"
+#include "os/creator.hpp"
 
 namespace verbena::group {
 
@@ -59,6 +60,8 @@ class Mesh {
   Rank rank() const noexcept { return rank_; }
   std::size_t size() const noexcept { return peers_.size(); }
   const ProtectionDomain& pd() const noexcept { return pd_; }
+  /// Whether this is a forked child, in which destructors must not speak for the parent.
+  bool is_inherited() const noexcept { return !creator_.is_this_process(); }
 
   const Endpoint& endpoint(Rank peer) const noexcept { return peers_[peer].prepared.endpoint(); }
   void connect(Rank peer, const Endpoint& remote);
@@ -102,6 +105,10 @@ class Mesh {
   void probe(Rank peer);
   /// Once it has, all that it sent before is in its inbox.
   bool has_failed(Rank peer) const noexcept { return peers_[peer].failure.has_value(); }
+  /// Tells every peer, once, that the loss of `rank` has failed a round here.
+  void report_loss(Rank rank);
+  /// The ranks that the peer has reported so.
+  std::span<const Rank> losses_of(Rank peer) const noexcept { return peers_[peer].losses; }
   Error failure(Rank peer, Error::Details details) const;
 
   /// Makes `descriptor` readable at the next completion. Poll again before sleeping.
@@ -132,6 +139,7 @@ class Mesh {
     bool is_probed = false;
     /// The last few rounds in which it said that it was present, newest first.
     std::array<Label, 4> attended{};
+    std::vector<Rank> losses;
     PreparedQueuePair<QpType::rc> prepared;
   };
 
@@ -169,6 +177,7 @@ class Mesh {
   std::map<TeamId, std::vector<Quit>> quits_;
   std::deque<TeamId> forgotten_;
   std::vector<net::EventSet*> sleepers_;
+  os::Creator creator_;
 };
 
 }  // namespace verbena::group

@@ -130,6 +130,7 @@ class Team {
   void rest(Pace& pace);
 
   void read_notices();
+  void await_reported_losses();
   void call_roll();
   void notify_all(Kind kind, std::span<const std::byte> payload = {});
   bool can_reach(std::size_t member) const noexcept;

@@ -23,6 +23,7 @@ constexpr const char* go_on = "The other ranks can go on through Node::subgroup.
 }  // namespace
 
 Team::~Team() {
+  if (mesh_.is_inherited()) return;
   try {
     if (is_in_round_) abandon("it was destroyed in the middle of a round");
     job_->scratch.review_promises(mesh_);
@@ -36,9 +37,24 @@ std::string Team::name(std::size_t member) const {
                      job_->hostnames[members_[member].in_job]);
 }
 
+// A member that has lost a rank in another team has had an exception, and may never come to this
+// round. So whoever waits for it looks after that rank too.
+void Team::await_reported_losses() {
+  for (std::size_t i = 0; i < awaited_.size(); ++i) {
+    for (const Rank lost : mesh_.losses_of(members_[awaited_[i]].in_job)) {
+      const auto member = static_cast<std::size_t>(
+          std::ranges::find(members_, lost, &Member::in_job) - members_.begin());
+      if (member < size() && can_reach(member) && std::ranges::count(awaited_, member) == 0) {
+        awaited_.push_back(member);
+      }
+    }
+  }
+}
+
 Deadline Team::tend() {
   if (error_) return 0s;
   const auto now = Deadline::Clock::now();
+  await_reported_losses();
   for (const std::size_t member : awaited_) {
     if (mesh_.has_failed(members_[member].in_job)) fail_lost(member);
   }
@@ -160,6 +176,8 @@ void Team::fail(const Error& error, Errc code, const std::string& story) {
   const Rank culprit = error.rank().value_or(members_[index_].shown);
   notify_all(Kind::quit,
              ByteWriter().put(code).put(culprit).put(story.substr(0, story_bytes)).bytes());
+  const auto lost = std::ranges::find(members_, culprit, &Member::shown);
+  if (code == Errc::peer_lost && lost != members_.end()) mesh_.report_loss(lost->in_job);
 }
 
 }  // namespace verbena::group

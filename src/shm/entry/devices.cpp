@@ -3,8 +3,10 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <array>
 #include <list>
 #include <mutex>
+#include <string_view>
 #include <vector>
 
 #include "shm/device.hpp"
@@ -13,6 +15,10 @@
 
 namespace verbena::shm {
 namespace {
+
+// No string, since there may be no memory for one.
+thread_local int last_shortage = 0;
+thread_local std::array<char, 120> last_shortage_words;
 
 struct DeviceRegistry {
   /// Never destroyed, since handles may be released by other static destructors.
@@ -105,6 +111,19 @@ int close_device(ibv_context* native) noexcept {
   const std::lock_guard lock(registry.mutex);
   std::erase(registry.contexts, context);
   return 0;
+}
+
+void note_refusal(const std::system_error& refusal) noexcept {
+  const int error = refusal.code().value();
+  last_shortage = error == ENOMEM || error == EUSERS || error == EFBIG ? error : 0;
+  std::string_view words = refusal.what();
+  words = words.substr(0, words.rfind(": "));  // The error's own message follows.
+  last_shortage_words[words.copy(last_shortage_words.data(), last_shortage_words.size() - 1)] = 0;
+}
+
+Shortage take_shortage() {
+  if (last_shortage == 0) return {};
+  return {std::exchange(last_shortage, 0), last_shortage_words.data()};
 }
 
 void set_port_state(ibv_device* device, ibv_port_state state) {

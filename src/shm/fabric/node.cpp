@@ -83,6 +83,9 @@ void Node::before_fork() noexcept {
   registry.mutex.lock();
   registry.kept_for_fork = registry.node.lock();
   if (Node* node = registry.kept_for_fork.get()) {
+    // The child must not allocate: another thread may hold the lock of a replaced allocator.
+    registry.inherited.reserve(registry.inherited.size() + 1);
+    node->service.lock();
     node->peers.lock();
     node->heap.lock();
   }
@@ -92,6 +95,7 @@ void Node::after_fork(bool in_child) noexcept {
   NodeRegistry& registry = node_registry();
   const auto node = std::move(registry.kept_for_fork);
   if (node) {
+    node->service.unlock();
     node->peers.unlock();
     node->heap.unlock();
   }

@@ -73,7 +73,7 @@ void Peer::await(std::chrono::milliseconds patience) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
   while (reach() == Reach::pending && std::chrono::steady_clock::now() < deadline) {
     if (const int error = obstacle_; error != EAGAIN && error != 0) {
-      refuse(error, "mapping the memory of the peer's process");
+      refuse(error, "there is no room to map the memory of the peer's process");
     }
     std::unique_lock lock(mutex_);
     pollfd answer{.fd = call_.get(), .events = POLLIN};

@@ -1,5 +1,6 @@
 #include "shm/fabric/service.hpp"
 
+#include <fcntl.h>
 #include <linux/futex.h>
 #include <poll.h>
 #include <sys/syscall.h>
@@ -80,7 +81,12 @@ Service::Service(Heap& heap) : heap_(heap), directory_(heap.directory()) {
   }
   directory_.service_doorbell = doorbell_.number();
   directory_.has_heavy_fence = has_heavy_fence;
-  thread_ = os::start_background_thread("verbena-shm", [this] { run(); });
+  spare_ = UniqueFd(checked(open_spare(), "fcntl"));
+  try {
+    thread_ = os::start_background_thread("verbena-shm", [this] { run(); });
+  } catch (const std::system_error&) {
+    refuse(ENOMEM, "no thread can be started, for want of address space or for `ulimit -u`");
+  }
 }
 
 Service::~Service() {
@@ -120,6 +126,7 @@ void Service::watch(std::uint32_t index) noexcept {
 
 void Service::abandon() noexcept {
   listener_ = {};
+  spare_ = {};
   doorbell_.close();
 }
 
@@ -192,9 +199,18 @@ void Service::sleep_until(Clock::time_point due) noexcept {
   directory_.service_asleep = false;
 
   if (sockets[0].revents != 0) doorbell_.silence();
-  if (sockets[1].revents != 0 && !hand_out(listener_.get(), heap_.view()->fd())) {
-    deaf_until_ = Clock::now() + 20ms;
-  }
+  if (sockets[1].revents != 0) hand_out_heap();
+}
+
+int Service::open_spare() const noexcept { return ::fcntl(doorbell_.fd(), F_DUPFD_CLOEXEC, 0); }
+
+void Service::hand_out_heap() noexcept {
+  const auto served_all = [this] { return hand_out(listener_.get(), heap_.view()->fd()); };
+  if (served_all() && spare_) return;
+  const std::lock_guard lock(spare_mutex_);
+  spare_ = {};
+  if (!served_all()) deaf_until_ = Clock::now() + 20ms;
+  spare_ = UniqueFd(open_spare());
 }
 
 }  // namespace verbena::shm

@@ -49,6 +49,9 @@ class Service {
   /// Has `tend` called soon, and from then on whenever it asks.
   void watch(std::uint32_t index) noexcept;
 
+  /// Held across a fork.
+  void lock() { spare_mutex_.lock(); }
+  void unlock() { spare_mutex_.unlock(); }
   /// Closes a forked child's copies of the sockets, so that the name ends with the parent.
   void abandon() noexcept;
 
@@ -58,11 +61,16 @@ class Service {
   void linger() noexcept;
   Clock::time_point tend_watched() noexcept;
   void sleep_until(Clock::time_point due) noexcept;
+  [[nodiscard]] int open_spare() const noexcept;
+  void hand_out_heap() noexcept;
 
   Heap& heap_;
   Directory& directory_;
   Doorbell doorbell_;
   UniqueFd listener_;
+  /// Given up to answer a peer when the program has used every other descriptor.
+  UniqueFd spare_;
+  std::mutex spare_mutex_;
   std::uint32_t node_id_ = 0;
 
   std::mutex mutex_;

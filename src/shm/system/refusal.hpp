@@ -22,6 +22,9 @@ Result checked(Result result, const char* call) {
   return result;
 }
 
+/// Keeps a refusal for `take_shortage`, if a limit caused it.
+void note_refusal(const std::system_error& refusal) noexcept;
+
 /// Runs `function`, and returns zero or the `errno` value of its failure, which it also sets.
 template <class Function, class Report>
 int attempt(Function function, Report report) noexcept {
@@ -30,6 +33,7 @@ int attempt(Function function, Report report) noexcept {
     return 0;
   } catch (const std::system_error& refusal) {
     report(refusal.what());
+    note_refusal(refusal);
     return errno = refusal.code().value();
   } catch (const std::exception& shortage) {
     report(shortage.what());
