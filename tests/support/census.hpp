@@ -1,0 +1,48 @@
+#pragma once
+
+#include <dirent.h>
+
+#include <cstddef>
+#include <fstream>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace verbena::test {
+
+/// How many entries of `folder` have `word` in their names.
+inline std::size_t count_entries(const char* folder, std::string_view word = {}) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> entries(::opendir(folder), ::closedir);
+  std::size_t count = 0;
+  while (const dirent* entry = entries ? ::readdir(entries.get()) : nullptr) {
+    const std::string_view name = entry->d_name;
+    count += name != "." && name != ".." && name.find(word) != name.npos ? 1U : 0U;
+  }
+  return count;
+}
+
+/// What this process holds of the things that a device could leak.
+struct Census {
+  std::size_t descriptors = 0;
+  std::size_t device_mappings = 0;
+
+  friend bool operator==(const Census&, const Census&) = default;
+};
+
+inline Census take_census() {
+  Census census{.descriptors = count_entries("/proc/self/fd")};
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find("/memfd:") != line.npos || line.find("/dev/infiniband/") != line.npos) {
+      ++census.device_mappings;
+    }
+  }
+  return census;
+}
+
+inline std::string to_string(const Census& census) {
+  return std::to_string(census.descriptors) + " descriptors and " +
+         std::to_string(census.device_mappings) + " mappings of a device";
+}
+
+}  // namespace verbena::test
