@@ -10,9 +10,12 @@ target_include_directories(verbena
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(verbena PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
+# It is the program that chooses checked mode, however the library was built.
+target_compile_definitions(verbena PRIVATE VERBENA_CHECKED=0)
 target_link_libraries(verbena
   PUBLIC PkgConfig::ibverbs
-  PRIVATE verbena_shm fmt::fmt PkgConfig::rdmacm PkgConfig::sodium Threads::Threads)
+  PRIVATE verbena_shm fmt::fmt PkgConfig::rdmacm PkgConfig::sodium Threads::Threads
+          ${CMAKE_DL_LIBS})
 
 foreach(library verbena verbena_shm)
   verbena_export_only(${library})

@@ -1,6 +1,7 @@
 target_sources(verbena PRIVATE
   batch.cpp
   channel.cpp
+  checked.cpp
   cm_connect.cpp
   cm_listen.cpp
   core_end.cpp

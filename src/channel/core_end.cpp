@@ -6,6 +6,7 @@
 
 #include <verbena/channel/core.hpp>
 
+#include "channel/checked.hpp"
 #include "channel/farewell.hpp"
 #include "channel/operation_name.hpp"
 
@@ -26,6 +27,7 @@ bool is_drained(const WorkQueue& queue) {
 }  // namespace
 
 void ChannelCore::close(Deadline deadline) {
+  const checked::SlowCall call(reactor_);
   if (!is_open()) return;
   await(Operation::transfer, last_request(), deadline);
   stop_events();
@@ -34,6 +36,7 @@ void ChannelCore::close(Deadline deadline) {
 }
 
 bool ChannelCore::try_close() {
+  const checked::SlowCall call(reactor_);
   if (!is_open()) return true;
   if (!test(Operation::transfer, last_request()) || !try_farewell()) return false;
   stop_events();
@@ -54,6 +57,7 @@ void ChannelCore::finish_closing() {
 }
 
 void ChannelCore::abort() noexcept {
+  const checked::SlowCall call(reactor_);
   if (!is_open()) return;
   end(ChannelState::failed,
       make_error(Errc::cancelled, Operation::probe, "this side aborted the channel"));
@@ -61,6 +65,7 @@ void ChannelCore::abort() noexcept {
 
 void ChannelCore::abandon() noexcept {
   if (!reactor_) return;
+  const checked::SlowCall call(reactor_);
   if (native_ != nullptr && is_open()) {
     if (!is_inherited()) {
       if (std::uncaught_exceptions() <= exceptions_at_start_) say_farewell(farewell_time);
@@ -155,6 +160,7 @@ void ChannelCore::record_end(ChannelState state, Error why) {
   state_ = state;
   error_ = std::move(why);
   sends.limit = receives.limit = 0;
+  if (ledger_) ledger_->settle();
   send_leases_.release_all();
   receive_leases_.release_all();
   keeper_.reset();

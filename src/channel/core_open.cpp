@@ -7,6 +7,7 @@
 
 #include <verbena/channel/core.hpp>
 
+#include "channel/checked.hpp"
 #include "channel/farewell.hpp"
 
 namespace verbena::detail {
@@ -114,6 +115,7 @@ void ChannelCore::assume_connected(const ChannelEndpoint& remote, std::shared_pt
 void ChannelCore::open(const ChannelEndpoint& remote) {
   if (peer.empty()) peer = to_string(remote.queue_pair);
   native_ = qp_.native();
+  checked::Ledger::open(*this);
   cq_ = qp_.send_cq().native();
   peer_farewell_ = remote.farewell;
   max_message_bytes_ = qp_.path().max_message_bytes;

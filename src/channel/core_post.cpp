@@ -7,6 +7,7 @@
 #include <verbena/channel/batch.hpp>
 #include <verbena/channel/core.hpp>
 
+#include "channel/checked.hpp"
 #include "verbs/region_state.hpp"
 
 namespace verbena::detail {
@@ -21,6 +22,7 @@ void ChannelCore::check(Operation operation, const Slices& local, RemoteBytes re
   for (const RawSlice& slice : local) {
     if (slice.bytes == 0) continue;
     if (slice.region->domain != domain_) {
+      checked::Ledger::expect_alive(slice);
       throw make_error(Errc::foreign_region, operation,
                        "the memory is not registered in the channel's protection domain",
                        "Allocate or register it with the domain that made the channel.");

@@ -2,6 +2,7 @@
 
 #include <verbena/channel/core.hpp>
 
+#include "channel/checked.hpp"
 #include "channel/farewell.hpp"
 
 namespace verbena::detail {
@@ -60,6 +61,7 @@ void ChannelCore::cancel(Sequence send, Sequence receive) noexcept {
     return !is_open() || (send <= sends.completed && receive <= receives.completed);
   };
   if (is_inherited()) return;
+  const checked::SlowCall call(reactor_);
   while (!settled() && reactor_->take()) {
   }
   if (!settled() && receive <= receives.completed && has_unsignalled(send)) {
@@ -101,10 +103,15 @@ void ChannelCore::attend(RequestId completed) noexcept {
   const bool is_news = completed.operation() != Operation::probe || !last_probe_was_idle_ ||
                        sends.completed != last_probe_;
   if (is_news) reactor_->push_ready(*this);
-  if (!send_leases_.empty()) send_leases_.release_before(sends.completed + 1);
-  if (!receive_leases_.empty()) receive_leases_.release_before(receives.completed + 1);
-  needs_attention_ =
-      (has_poller && !is_ready_) || !send_leases_.empty() || !receive_leases_.empty();
+  // The ledger goes first, since the end of a lease may be the end of its region.
+  needs_attention_ = (ledger_ && ledger_->settle()) || (has_poller && !is_ready_);
+  const auto release = [this](PoolLeases& leases, const WorkQueue& queue) {
+    if (leases.empty()) return;
+    leases.release_before(queue.completed + 1);
+    needs_attention_ |= !leases.empty();
+  };
+  release(send_leases_, sends);
+  release(receive_leases_, receives);
 }
 
 void ChannelCore::check_on_peer() {

@@ -62,14 +62,14 @@ Poller::Poller(Poller&&) noexcept = default;
 Poller& Poller::operator=(Poller&&) noexcept = default;
 Poller::~Poller() = default;
 
-std::optional<PollEvent> Poller::wait(Deadline deadline) {
+std::optional<PollEvent> Poller::await_event(Deadline deadline) {
   std::optional<PollEvent> event = poll();
   reactor_->wait_until([&] { return event || (event = next_event()); }, deadline,
                        watches_->watched_descriptor());
   return event;
 }
 
-std::optional<PollEvent> Poller::poll() {
+std::optional<PollEvent> Poller::take_event() {
   reactor_->probe_if_due(Reactor::coarse_now());
   while (reactor_->first_ready_ == nullptr && reactor_->take()) {
   }
@@ -97,7 +97,7 @@ void Poller::forget(int descriptor) noexcept { watches_->forget(descriptor); }
 
 int Poller::descriptor() const noexcept { return watches_->descriptor(); }
 
-void Poller::arm() {
+void Poller::prepare_to_sleep() {
   const Deadline next_probe = reactor_->arm();
   watches_->wake_at(reactor_->first_ready_ != nullptr ? std::chrono::seconds(0) : next_probe);
 }

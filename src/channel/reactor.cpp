@@ -1,5 +1,6 @@
 #include <poll.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -55,7 +56,10 @@ thread_local bool core_is_crowded = false;
 }
 
 Reactor::Reactor(const Context& context, bool shared)
-    : shared_(shared), context_(context.share()), events_(context.create_completion_channel()) {}
+    : shared_(shared),
+      context_(context.share()),
+      events_(context.create_completion_channel()),
+      occupancy_{.process = ::getpid()} {}
 
 Reactor::~Reactor() = default;
 
@@ -89,7 +93,7 @@ void Reactor::dispatch(const ibv_wc& completion) {
   end_failed_channels();
 }
 
-bool Reactor::poll() { return take() || probe_if_due(coarse_now()); }
+bool Reactor::take_or_probe() { return take() || probe_if_due(coarse_now()); }
 
 bool Reactor::rest(Wait& wait) {
   using Stage = Wait::Stage;
@@ -148,7 +152,7 @@ void Reactor::request_events() {
   }
 }
 
-Deadline Reactor::arm() {
+Deadline Reactor::prepare_to_sleep() {
   request_events();
   const bool probed = probe_if_due(Clock::now());
   return take() || probed ? Clock::time_point{} : next_probe_;

@@ -23,12 +23,12 @@ detail::Sequence Scope::wanted_receive() const noexcept {
   return core_.state() == ChannelState::closed ? 0 : last_receive_;
 }
 
-void Scope::wait(Deadline deadline) {
+void Scope::await_all(Deadline deadline) {
   core_.await(Operation::transfer, last_send_, deadline);
   core_.await(Operation::receive, wanted_receive(), deadline);
 }
 
-bool Scope::wait_for(Deadline timeout) {
+bool Scope::watch_all(Deadline timeout) {
   if (!core_.watch(Operation::transfer, last_send_, timeout) ||
       !core_.watch(Operation::receive, wanted_receive(), timeout)) {
     return false;
@@ -37,7 +37,7 @@ bool Scope::wait_for(Deadline timeout) {
   return true;
 }
 
-bool Scope::test() {
+bool Scope::test_all() {
   if (last_send_ > core_.sends.completed && !core_.test(Operation::transfer, last_send_)) {
     return false;
   }

@@ -25,12 +25,11 @@ void MultiChannel::throw_unknown(Rank peer) const {
                fmt::format("there is no peer {}: there are {}, numbered from 0", peer, size()));
 }
 
-void MultiChannel::scatter_send(std::span<const PeerSend> items, Deadline deadline) {
+void MultiChannel::run_all(std::span<const PeerSend> items, Deadline deadline) {
   scope([&](MultiScope& all) { all.scatter_send(items); }, deadline);
 }
 
-std::vector<Received> MultiChannel::gather_receive(std::span<const PeerReceive> items,
-                                                   Deadline deadline) {
+std::vector<Received> MultiChannel::run_all(std::span<const PeerReceive> items, Deadline deadline) {
   auto handles = scope([&](MultiScope& all) { return all.gather_receive(items); }, deadline);
   std::vector<Received> results;
   results.reserve(handles.size());
@@ -38,15 +37,15 @@ std::vector<Received> MultiChannel::gather_receive(std::span<const PeerReceive> 
   return results;
 }
 
-void MultiChannel::scatter_write(std::span<const PeerWrite> items, Deadline deadline) {
+void MultiChannel::run_all(std::span<const PeerWrite> items, Deadline deadline) {
   scope([&](MultiScope& all) { all.scatter_write(items); }, deadline);
 }
 
-void MultiChannel::gather_read(std::span<const PeerRead> items, Deadline deadline) {
+void MultiChannel::run_all(std::span<const PeerRead> items, Deadline deadline) {
   scope([&](MultiScope& all) { all.gather_read(items); }, deadline);
 }
 
-void MultiChannel::multicast(std::span<const Rank> peers, Slices from, Deadline deadline) {
+void MultiChannel::run_all(std::span<const Rank> peers, Slices from, Deadline deadline) {
   scope([&](MultiScope& all) { all.multicast(peers, from); }, deadline);
 }
 

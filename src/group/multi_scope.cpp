@@ -1,5 +1,7 @@
 #include <verbena/group/multi_channel.hpp>
 
+#include "channel/checked.hpp"
+
 namespace verbena {
 
 MultiScope::MultiScope(MultiChannel& channels, Deadline deadline)
@@ -20,6 +22,8 @@ MultiScope::~MultiScope() {
   channels_.spare_tables_.push_back(std::move(table_));
 }
 
+Reactor& MultiScope::reactor() const noexcept { return channels_.poller().reactor(); }
+
 Scope& MultiScope::open(Rank peer) {
   Channel& channel = channels_[peer];
   table_->used.push_back(peer);
@@ -30,7 +34,9 @@ void MultiScope::check(const char* operation, Rank peer, const Slices& local,
                        std::optional<RemoteBytes> remote) const {
   const ProtectionDomain& pd = channels_[peer].pd();
   for (const RawSlice& slice : local) {
-    if (slice.bytes != 0 && !pd.owns(slice)) detail::throw_foreign_region(operation);
+    if (slice.bytes == 0 || pd.owns(slice)) continue;
+    checked::Ledger::expect_alive(slice);
+    detail::throw_foreign_region(operation, slice);
   }
   if (remote && remote->size() < local.size_bytes()) {
     detail::throw_remote_too_short(operation, local.size_bytes(), remote->size());
@@ -47,14 +53,14 @@ void MultiScope::unless_failed(Rank peer, Call call) {
   }
 }
 
-void MultiScope::scatter_send(std::span<const PeerSend> items) {
+void MultiScope::post_all(std::span<const PeerSend> items) {
   for (const PeerSend& item : items) check("send", item.peer, item.from);
   for (const PeerSend& item : items) {
     unless_failed(item.peer, [&](Scope& scope) { scope.send(item.from); });
   }
 }
 
-std::vector<Pending<Received>> MultiScope::gather_receive(std::span<const PeerReceive> items) {
+std::vector<Pending<Received>> MultiScope::post_all(std::span<const PeerReceive> items) {
   for (const PeerReceive& item : items) check("receive", item.peer, item.into);
   std::vector<Pending<Received>> handles(items.size());
   for (std::size_t i = 0; i < items.size(); ++i) {
@@ -63,27 +69,27 @@ std::vector<Pending<Received>> MultiScope::gather_receive(std::span<const PeerRe
   return handles;
 }
 
-void MultiScope::scatter_write(std::span<const PeerWrite> items) {
+void MultiScope::post_all(std::span<const PeerWrite> items) {
   for (const PeerWrite& item : items) check("write", item.to.peer(), item.from, item.to.span());
   for (const PeerWrite& item : items) {
     unless_failed(item.to.peer(), [&](Scope& scope) { scope.write(item.from, item.to.span()); });
   }
 }
 
-void MultiScope::gather_read(std::span<const PeerRead> items) {
+void MultiScope::post_all(std::span<const PeerRead> items) {
   for (const PeerRead& item : items) check("read", item.from.peer(), item.into, item.from.span());
   for (const PeerRead& item : items) {
     unless_failed(item.from.peer(), [&](Scope& scope) { scope.read(item.into, item.from.span()); });
   }
 }
 
-void MultiScope::multicast(std::span<const Rank> peers, Slices from, SendOptions options) {
+void MultiScope::post_all(std::span<const Rank> peers, Slices from, SendOptions options) {
   for (const Rank peer : peers) check("send", peer, from);
   for (const Rank peer : peers)
     unless_failed(peer, [&](Scope& scope) { scope.send(from, options); });
 }
 
-bool MultiScope::test() {
+bool MultiScope::test_all() {
   bool all_ended = true;
   for (const Rank peer : table_->used) {
     unless_failed(peer, [&](Scope& scope) { all_ended &= scope.test(); });
@@ -102,11 +108,11 @@ void MultiScope::settle() {
     while (ended < used.size() && (*this)[used[ended]].done()) ++ended;
     return ended == used.size();
   };
-  channels_.poller().reactor().wait_until(all_ended, deadline_);
+  reactor().wait_until(all_ended, deadline_);
   for (const Rank peer : used) unless_failed(peer, [&](Scope& scope) { scope.wait(deadline_); });
 }
 
-void MultiScope::wait() {
+void MultiScope::await_all() {
   settle();
   if (failure_) throw Error(*failure_);
 }

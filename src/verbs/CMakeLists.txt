@@ -1,6 +1,9 @@
 set(sources
   async_event.cpp
   buffer_pool.cpp
+  checked/memory.cpp
+  checked/report.cpp
+  checked/stack.cpp
   completion.cpp
   completion_queue.cpp
   context.cpp

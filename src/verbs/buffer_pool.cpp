@@ -11,6 +11,7 @@
 #include <verbena/verbs/pool_leases.hpp>
 #include <verbena/verbs/protection_domain.hpp>
 
+#include "verbs/checked/memory.hpp"
 #include "verbs/failure.hpp"
 
 namespace verbena {
@@ -38,7 +39,9 @@ struct PoolState : PoolCore {
   std::ptrdiff_t taken = 0;  // With `taken_at_home_`, the blocks that are out.
   std::vector<Buffer<std::byte>> chunks;
   Slice<std::byte> uncut;
-  std::deque<PoolBlock> blocks;
+  /// Checked mode keeps these past the pool, for the slices that outlive it.
+  std::shared_ptr<std::deque<PoolBlock>> blocks = std::make_shared<std::deque<PoolBlock>>();
+  std::deque<PoolBlock*> retired;  // Records without memory, oldest first.
 
   Slice<std::byte> cut(std::size_t bytes) {
     if (bytes > uncut.size()) {
@@ -50,8 +53,14 @@ struct PoolState : PoolCore {
   }
 
   PoolBlock& make_block(std::uint32_t size_class) {
-    const RawSlice memory = cut(std::size_t{1} << size_class).raw();
-    PoolBlock& block = blocks.emplace_back();
+    return make_record(cut(std::size_t{1} << size_class).raw(), size_class);
+  }
+
+  PoolBlock& make_record(const RawSlice& memory, std::uint32_t size_class) {
+    constexpr std::size_t most_retired = 1024;
+    const bool reuses = retired.size() == most_retired;
+    PoolBlock& block = reuses ? *retired.front() : blocks->emplace_back();
+    if (reuses) retired.pop_front();
     static_cast<RegionRecord&>(block) = *memory.region;
     block.pooled = true;
     block.address = memory.address;
@@ -89,6 +98,18 @@ void PoolCore::give_back_shared(PoolBlock* block) noexcept {
   const bool last = --pool.taken == 0 && closed_.load(std::memory_order_relaxed);
   lock.unlock();
   if (last) delete &pool;
+}
+
+void PoolBlock::retire() noexcept {
+  if (holders.load(std::memory_order_acquire) != 1) return release();
+  auto& state = static_cast<PoolState&>(*pool);
+  std::unique_lock lock(state.mutex);
+  PoolBlock& heir = state.make_record({.address = address, .region = this}, size_class);
+  heir.home = home;
+  checked::bury(*this, state.blocks);
+  state.retired.push_back(this);
+  lock.unlock();
+  heir.release();
 }
 
 void PoolCore::close() noexcept {

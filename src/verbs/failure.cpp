@@ -93,7 +93,8 @@ void throw_remote_too_short(const char* operation, std::size_t local_bytes,
        "Take a slice of the local memory that fits.");
 }
 
-void throw_foreign_region(const char* operation) {
+void throw_foreign_region(const char* operation, const RawSlice& slice) {
+  if (slice.region->is_gone) report_dangling(slice);
   fail(Errc::foreign_region, operation,
        "the memory belongs to a region of another protection domain",
        "Allocate or register it with the domain that the connection was made from.");

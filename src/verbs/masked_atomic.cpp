@@ -15,7 +15,7 @@ std::uint64_t detail::blocking_compare_swap(const RcQueuePair& qp, Slice<std::ui
   constexpr const char* operation = "masked atomic";
   constexpr std::uint64_t id = 0x6d61'736b'6564'0001;
   constexpr std::chrono::seconds flush_time{10};
-  if (!qp.pd().owns(scratch.raw())) throw_foreign_region(operation);
+  if (!qp.pd().owns(scratch.raw())) throw_foreign_region(operation, scratch.raw());
   if (!scratch.raw().region->cpu_readable) {
     fail(Errc::invalid_argument, operation, "the CPU cannot read the scratch word");
   }

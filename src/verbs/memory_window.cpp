@@ -23,7 +23,7 @@ ibv_mw& open_window(WindowState& window) {
 const RegionState& bindable_region(const ProtectionDomain& pd, const RawSlice& memory,
                                    bool writable, Remote rights) {
   if (memory.bytes == 0) fail(Errc::invalid_argument, binding, "the slice is empty");
-  if (!pd.owns(memory)) throw_foreign_region(binding);
+  if (!pd.owns(memory)) throw_foreign_region(binding, memory);
   if (memory.region->pooled ||
       (static_cast<const RegionState*>(memory.region)->access & IBV_ACCESS_MW_BIND) == 0) {
     fail(Errc::invalid_argument, binding, "the region does not allow windows",

@@ -72,7 +72,7 @@ OpaqueRegion ProtectionDomain::register_memory(const DeviceMemory& memory,
                                                const RegionOptions& options) const {
   detail::check_same_context(memory, context(), "registering memory", "the device memory");
   const std::size_t bytes = memory.size_bytes();
-  auto region = std::make_shared<detail::RegionState>();
+  auto region = detail::make_region_state();
   region->cpu_readable = false;
   region->memory = memory.state();
   region->registrar = [domain = native(), dm = memory.native(), bytes](unsigned access) {
@@ -89,7 +89,7 @@ OpaqueRegion ProtectionDomain::register_dmabuf(int fd, std::uint64_t offset_byte
   // `revoke` registers it again, so the region needs a descriptor of its own.
   const auto file = std::make_shared<os::UniqueFd>(fcntl(fd, F_DUPFD_CLOEXEC, 0));
   if (!*file) detail::fail_call(errno, "registering a dma-buf", "fcntl");
-  auto region = std::make_shared<detail::RegionState>();
+  auto region = detail::make_region_state();
   region->cpu_readable = false;
   // The address must lie as far into its page as the offset does, so the offset serves as both.
   region->registrar = [=, call = detail::calls(context()).reg_dmabuf_mr,

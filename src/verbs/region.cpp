@@ -7,6 +7,7 @@
 #include <verbena/verbs/region.hpp>
 
 #include "shm/device.hpp"
+#include "verbs/checked/memory.hpp"
 #include "verbs/region_state.hpp"
 #include "verbs/window_state.hpp"
 
@@ -44,12 +45,13 @@ void register_region(RegionState& region) {
   if (mr == nullptr) fail_registration(errno, region);
   region.native = {mr, {calls(region.pd.context()).dereg_mr}};
   region.lkey = mr->lkey;
+  checked::note_registered(region.whole);
 }
 
 Registration register_host_memory(const ProtectionDomain& pd, const void* memory, std::size_t bytes,
                                   unsigned access, std::shared_ptr<void> owner) {
   const auto address = reinterpret_cast<std::uint64_t>(memory);
-  auto region = std::make_shared<RegionState>();
+  auto region = make_region_state();
   region->memory = std::move(owner);
   region->registrar = [=, call = calls(pd.context()).reg_mr_iova2,
                        domain = pd.native()](unsigned flags) {
@@ -66,6 +68,16 @@ Registration allocate_wiped_on_fork(const ProtectionDomain& pd, std::size_t byte
   std::shared_ptr<void> owner(memory, [bytes](void* pages) { munmap(pages, bytes); });
   madvise(memory, bytes, MADV_WIPEONFORK);
   return register_host_memory(pd, memory, bytes, IBV_ACCESS_LOCAL_WRITE, std::move(owner));
+}
+
+std::shared_ptr<RegionState> make_region_state() {
+  if (!checked::is_on()) return std::make_shared<RegionState>();
+  return {new RegionState, [](RegionState* region) {
+            if (region->native) checked::note_deregistering(region->whole, "destroyed");
+            std::destroy_at(region);
+            const std::shared_ptr<void> storage(region, [](void* raw) { ::operator delete(raw); });
+            checked::bury(*new (storage.get()) RegionRecord, storage);
+          }};
 }
 
 void check_may_grant(std::string_view operation, Remote rights, bool writable) {
@@ -135,6 +147,7 @@ RemoteBytes Registration::remote() const {
 void Registration::revoke() {
   constexpr unsigned granted = remote_access | IBV_ACCESS_MW_BIND;
   if (!state_ || (state_->access & granted) == 0) return;
+  checked::note_deregistering(whole_, "revoked");
   check(state_->deregister(), "revoking a region", state_->pd.context());
   state_->access &= ~granted;
   register_region(*state_);

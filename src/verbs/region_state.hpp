@@ -29,6 +29,9 @@ struct RegionState : RegionRecord {
 /// it.
 Registration allocate_wiped_on_fork(const ProtectionDomain& pd, std::size_t bytes);
 
+/// In a checked program, it leaves a record behind for the slices that outlive it.
+std::shared_ptr<RegionState> make_region_state();
+
 /// Throws if `rights` would let peers change memory that is not `writable`.
 void check_may_grant(std::string_view operation, Remote rights, bool writable);
 

@@ -15,6 +15,7 @@
 #include "os/reserved_port.hpp"
 #include "support/child_process.hpp"
 #include "support/errors.hpp"
+#include "support/reports.hpp"
 
 #include VERBENA_ASIO_HEADER(bind_executor)
 #include VERBENA_ASIO_HEADER(experimental/awaitable_operators)
@@ -42,6 +43,25 @@ class AsyncChannelTest : public AsioTest {
   Buffer<Word> copy = pd.allocate<Word>(words);
 };
 VERBENA_ON_ASIO(AsyncChannelTest);
+
+Task read_over_a_receive(ProtectionDomain pd) {
+  auto memory = pd.allocate<Word>(2, Remote::read);
+  auto [one, other] = channel_pair(pd, pd);
+  AsyncChannel channel(co_await asio::this_coro::executor, std::move(one));
+  Outcome<Received> arrival;
+  channel.async_receive(memory, arrival.handler());                           // first
+  co_await channel.async_read(memory.slice(1), memory.remote().slice(0, 1));  // then
+}
+
+TEST_P(AsyncChannelTest, CheckedModeNamesTheLinesThatStartedTheOperations) {
+  if (!is_checked) GTEST_SKIP() << "this is no debug build";
+  const auto misuse = [] {
+    asio::io_context own;
+    asio::co_spawn(own, read_over_a_receive(open_device().allocate_pd()), [](auto) {});
+    own.run();
+  };
+  EXPECT_DEATH(misuse(), IsReportOf("two requests in flight overlap", HERE "/asio_test.cpp"));
+}
 
 TEST_P(AsyncChannelTest, ACoroutineDoesEveryOperation) {
   auto [a, b] = channels();

@@ -19,3 +19,4 @@ verbena_add_test(steady_state HOST_ONLY steady_state_test.cpp)
 target_link_libraries(steady_state_test PRIVATE verbena_test_support)
 
 add_subdirectory(messenger)
+add_subdirectory(checked)

@@ -8,6 +8,7 @@ verbena_add_test(shm HOST_ONLY
   ${shm}/system/copy.cpp
   ${shm}/system/fence.cpp
   ${shm}/system/group_lock.cpp
+  ${shm}/system/sanitizers.cpp
   ${shm}/system/sockets.cpp)
 target_link_libraries(shm_test PRIVATE verbena_test_support fmt::fmt)
 

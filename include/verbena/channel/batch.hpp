@@ -22,23 +22,32 @@ class ChannelBatch {
   ChannelBatch& operator=(const ChannelBatch&) = delete;
   ~ChannelBatch();
 
-  [[gnu::always_inline]] void send(Slices from, SendOptions options = {}) {
-    add(detail::Operation::send, from, {}, options);
+  [[gnu::always_inline]] void send(Slices from, SendOptions options = {},
+                                   CallSite site = caller()) {
+    add(detail::Operation::send, from, {}, options, site);
   }
-  [[gnu::always_inline]] void write(Slices from, RemoteBytes to, SendOptions options = {}) {
-    add(detail::Operation::write, from, to, options);
+  [[gnu::always_inline]] void write(Slices from, RemoteBytes to, SendOptions options = {},
+                                    CallSite site = caller()) {
+    add(detail::Operation::write, from, to, options, site);
   }
-  [[gnu::always_inline]] void read(MutableSlices into, RemoteBytes from, ReadOptions options = {}) {
-    add(detail::Operation::read, into, from, {.fence = options.fence, .signal = options.signal});
+  [[gnu::always_inline]] void read(MutableSlices into, RemoteBytes from, ReadOptions options = {},
+                                   CallSite site = caller()) {
+    add(detail::Operation::read, into, from, {.fence = options.fence, .signal = options.signal},
+        site);
   }
   /// The old value lands in the first word of `old`.
   void fetch_add(Slice<std::uint64_t> old, RemoteSpan<std::uint64_t> target, std::uint64_t addend,
-                 ReadOptions options = {}) {
+                 ReadOptions options = {}, CallSite site = caller()) {
+    const detail::Call call(core_, site);
     add_atomic(IBV_WR_ATOMIC_FETCH_AND_ADD, old, target, addend, 0, options);
+    call.note_staged(newest(), old);
   }
   void compare_swap(Slice<std::uint64_t> old, RemoteSpan<std::uint64_t> target,
-                    std::uint64_t expected, std::uint64_t desired, ReadOptions options = {}) {
+                    std::uint64_t expected, std::uint64_t desired, ReadOptions options = {},
+                    CallSite site = caller()) {
+    const detail::Call call(core_, site);
     add_atomic(IBV_WR_ATOMIC_CMP_AND_SWP, old, target, expected, desired, options);
+    call.note_staged(newest(), old);
   }
 
  private:
@@ -61,14 +70,25 @@ class ChannelBatch {
 
   /// Returns the sequence of the last request, or zero if there was none.
   template <class Fill>
-  static detail::Sequence run(detail::ChannelCore& core, Deadline deadline, Fill&& fill) {
+  static detail::Sequence run(detail::ChannelCore& core, Deadline deadline, Fill&& fill,
+                              CallSite site = caller()) {
+    const detail::Call whole(site);
     ChannelBatch batch(core, deadline);
     fill(batch);
+    const detail::Call call(core, site);
     return batch.finish(true);
   }
 
   [[gnu::always_inline]] void add(detail::Operation operation, const Slices& local,
-                                  const RemoteBytes& remote, const SendOptions& options) {
+                                  const RemoteBytes& remote, const SendOptions& options,
+                                  CallSite site) {
+    const detail::Call call(core_, site);
+    stage(operation, local, remote, options);
+    call.note_staged(newest(), local);
+  }
+  const ibv_send_wr& newest() const noexcept { return requests_[request_count_ - 1]; }
+  [[gnu::always_inline]] void stage(detail::Operation operation, const Slices& local,
+                                    const RemoteBytes& remote, const SendOptions& options) {
     const RawSlice& slice = local.front();
     if (!core_.is_simple(local) ||
         (operation != detail::Operation::send && slice.bytes > remote.size())) [[unlikely]] {

@@ -42,15 +42,20 @@ class Channel {
   // Blocking.
 
   /// Returns once the message has met a receive of the peer's, however late that is posted.
-  [[gnu::always_inline]] void send(Slices from, SendOptions options, Deadline deadline = {}) {
+  [[gnu::always_inline]] void send(Slices from, SendOptions options, Deadline deadline = {},
+                                   CallSite site = caller()) {
+    const detail::Call call(*core_, site);
     run<Operation::send>(from, {}, options, deadline);
   }
-  [[gnu::always_inline]] void send(Slices from, Deadline deadline = {}) {
+  [[gnu::always_inline]] void send(Slices from, Deadline deadline = {}, CallSite site = caller()) {
+    const detail::Call call(*core_, site);
     run<Operation::send>(from, {}, {}, deadline);
   }
 
   /// Returns once the peer's next send has landed in `into`, which must be long enough.
-  [[gnu::always_inline]] Received receive(MutableSlices into = {}, Deadline deadline = {}) {
+  [[gnu::always_inline]] Received receive(MutableSlices into = {}, Deadline deadline = {},
+                                          CallSite site = caller()) {
+    const detail::Call call(*core_, site);
     detail::ChannelCore& core = *core_;
     const auto [sequence, result] = core.post_receive(into, deadline);
     core.await(Operation::receive, sequence, deadline);
@@ -59,48 +64,60 @@ class Channel {
 
   /// Copies `from`, of any length, to the front of `to`.
   [[gnu::always_inline]] void write(Slices from, RemoteBytes to, SendOptions options,
-                                    Deadline deadline = {}) {
+                                    Deadline deadline = {}, CallSite site = caller()) {
+    const detail::Call call(*core_, site);
     run<Operation::write>(from, to, options, deadline);
   }
-  [[gnu::always_inline]] void write(Slices from, RemoteBytes to, Deadline deadline = {}) {
+  [[gnu::always_inline]] void write(Slices from, RemoteBytes to, Deadline deadline = {},
+                                    CallSite site = caller()) {
+    const detail::Call call(*core_, site);
     run<Operation::write>(from, to, {}, deadline);
   }
 
   /// Fills `into`, of any length, from the front of `from`.
   [[gnu::always_inline]] void read(MutableSlices into, RemoteBytes from, ReadOptions options,
-                                   Deadline deadline = {}) {
+                                   Deadline deadline = {}, CallSite site = caller()) {
+    const detail::Call call(*core_, site);
     run<Operation::read>(into, from, {.fence = options.fence}, deadline);
   }
-  [[gnu::always_inline]] void read(MutableSlices into, RemoteBytes from, Deadline deadline = {}) {
+  [[gnu::always_inline]] void read(MutableSlices into, RemoteBytes from, Deadline deadline = {},
+                                   CallSite site = caller()) {
+    const detail::Call call(*core_, site);
     run<Operation::read>(into, from, {}, deadline);
   }
 
   /// These act on the first word of `target`, and return its old value. After a failure or a missed
   /// deadline, it is unknown whether they took effect.
   std::uint64_t fetch_add(RemoteSpan<std::uint64_t> target, std::uint64_t addend,
-                          Deadline deadline = {}) {
+                          Deadline deadline = {}, CallSite site = caller()) {
+    const detail::Call call(*core_, site);
     return run_atomic(IBV_WR_ATOMIC_FETCH_AND_ADD, target, addend, 0, deadline);
   }
   std::uint64_t compare_swap(RemoteSpan<std::uint64_t> target, std::uint64_t expected,
-                             std::uint64_t desired, Deadline deadline = {}) {
+                             std::uint64_t desired, Deadline deadline = {},
+                             CallSite site = caller()) {
+    const detail::Call call(*core_, site);
     return run_atomic(IBV_WR_ATOMIC_CMP_AND_SWP, target, expected, desired, deadline);
   }
 
   /// Runs `fill(ChannelBatch&)`, and waits for all that it added.
   template <std::invocable<ChannelBatch&> Fill>
-  void batch(Fill&& fill, Deadline deadline = {}) {
-    post_batch(fill, deadline).wait(deadline);
+  void batch(Fill&& fill, Deadline deadline = {}, CallSite site = caller()) {
+    post_batch(fill, deadline, site).wait(deadline, site);
   }
   /// A batch of any length. Every item is checked before the first is posted.
-  void write_many(std::span<const WriteItem> items, Deadline deadline = {}) {
-    post_write_many(items, deadline).wait(deadline);
+  void write_many(std::span<const WriteItem> items, Deadline deadline = {},
+                  CallSite site = caller()) {
+    post_write_many(items, deadline, site).wait(deadline, site);
   }
-  void read_many(std::span<const ReadItem> items, Deadline deadline = {}) {
-    post_read_many(items, deadline).wait(deadline);
+  void read_many(std::span<const ReadItem> items, Deadline deadline = {},
+                 CallSite site = caller()) {
+    post_read_many(items, deadline, site).wait(deadline, site);
   }
 
   /// Waits for every send, write, read and atomic posted so far.
-  void flush(Deadline deadline = {}) {
+  void flush(Deadline deadline = {}, CallSite site = caller()) {
+    const detail::Call call(*core_, site);
     core_->await(Operation::transfer, core_->last_request(), deadline);
   }
 
@@ -109,8 +126,8 @@ class Channel {
   /// Runs `body(Scope&)`, waits for its requests, and returns what it returned. If it throws, they
   /// are cancelled. `deadline` bounds every wait inside.
   template <std::invocable<Scope&> Body>
-  auto scope(Body&& body, Deadline deadline = {}) {
-    return run_scope(body, deadline, [](Scope& scope) { scope.wait(); });
+  auto scope(Body&& body, Deadline deadline = {}, CallSite site = caller()) {
+    return run_scope(body, deadline, [site](Scope& scope) { scope.wait({}, site); });
   }
   /// The same, but `body` must wait for its requests itself. Leaving one is an error.
   template <std::invocable<Scope&> Body>
@@ -122,48 +139,61 @@ class Channel {
   // full.
 
   [[nodiscard, gnu::always_inline]] Pending<> post_send(Slices from, SendOptions options = {},
-                                                        Deadline deadline = {}) {
+                                                        Deadline deadline = {},
+                                                        CallSite site = caller()) {
+    const detail::Call call(*core_, site);
     return post<Operation::send>(from, {}, options, deadline);
   }
   [[nodiscard, gnu::always_inline]] Pending<Received> post_receive(MutableSlices into = {},
-                                                                   Deadline deadline = {}) {
+                                                                   Deadline deadline = {},
+                                                                   CallSite site = caller()) {
+    const detail::Call call(*core_, site);
     detail::ChannelCore& core = *core_;
     const auto [sequence, result] = core.post_receive(into, deadline);
     return {core, Operation::receive, sequence, true, *result};
   }
   [[nodiscard, gnu::always_inline]] Pending<> post_write(Slices from, RemoteBytes to,
                                                          SendOptions options = {},
-                                                         Deadline deadline = {}) {
+                                                         Deadline deadline = {},
+                                                         CallSite site = caller()) {
+    const detail::Call call(*core_, site);
     return post<Operation::write>(from, to, options, deadline);
   }
   [[nodiscard, gnu::always_inline]] Pending<> post_read(MutableSlices into, RemoteBytes from,
                                                         ReadOptions options = {},
-                                                        Deadline deadline = {}) {
+                                                        Deadline deadline = {},
+                                                        CallSite site = caller()) {
+    const detail::Call call(*core_, site);
     return post<Operation::read>(into, from, {.fence = options.fence, .signal = options.signal},
                                  deadline);
   }
   [[nodiscard]] Pending<std::uint64_t> post_fetch_add(RemoteSpan<std::uint64_t> target,
                                                       std::uint64_t addend,
                                                       ReadOptions options = {},
-                                                      Deadline deadline = {}) {
+                                                      Deadline deadline = {},
+                                                      CallSite site = caller()) {
+    const detail::Call call(*core_, site);
     return post_atomic(IBV_WR_ATOMIC_FETCH_AND_ADD, target, addend, 0, options, deadline);
   }
-  [[nodiscard]] Pending<std::uint64_t> post_compare_swap(RemoteSpan<std::uint64_t> target,
-                                                         std::uint64_t expected,
-                                                         std::uint64_t desired,
-                                                         ReadOptions options = {},
-                                                         Deadline deadline = {}) {
+  [[nodiscard]] Pending<std::uint64_t> post_compare_swap(
+      RemoteSpan<std::uint64_t> target, std::uint64_t expected, std::uint64_t desired,
+      ReadOptions options = {}, Deadline deadline = {}, CallSite site = caller()) {
+    const detail::Call call(*core_, site);
     return post_atomic(IBV_WR_ATOMIC_CMP_AND_SWP, target, expected, desired, options, deadline);
   }
   template <std::invocable<ChannelBatch&> Fill>
-  [[nodiscard]] Pending<> post_batch(Fill&& fill, Deadline deadline = {}) {
-    return {*core_, Operation::transfer, ChannelBatch::run(*core_, deadline, fill), true};
+  [[nodiscard]] Pending<> post_batch(Fill&& fill, Deadline deadline = {},
+                                     CallSite site = caller()) {
+    return {*core_, Operation::transfer, ChannelBatch::run(*core_, deadline, fill, site), true};
   }
-  [[nodiscard]] Pending<> post_write_many(std::span<const WriteItem> items,
-                                          Deadline deadline = {}) {
+  [[nodiscard]] Pending<> post_write_many(std::span<const WriteItem> items, Deadline deadline = {},
+                                          CallSite site = caller()) {
+    const detail::Call call(*core_, site);
     return {*core_, Operation::write, core_->post_many(items, deadline), true};
   }
-  [[nodiscard]] Pending<> post_read_many(std::span<const ReadItem> items, Deadline deadline = {}) {
+  [[nodiscard]] Pending<> post_read_many(std::span<const ReadItem> items, Deadline deadline = {},
+                                         CallSite site = caller()) {
+    const detail::Call call(*core_, site);
     return {*core_, Operation::read, core_->post_many(items, deadline), true};
   }
   /// Stands for all that `flush` would wait for. Dropping it cancels nothing.
@@ -182,8 +212,12 @@ class Channel {
   std::size_t max_message_bytes() const noexcept { return core_->max_message_bytes(); }
 
   /// These throw if the operation would refuse its arguments, and post nothing.
-  void check_write(Slices from, RemoteBytes to) const { core_->check(Operation::write, from, to); }
-  void check_read(MutableSlices into, RemoteBytes from) const {
+  void check_write(Slices from, RemoteBytes to, CallSite site = caller()) const {
+    const detail::Call call(*core_, site);
+    core_->check(Operation::write, from, to);
+  }
+  void check_read(MutableSlices into, RemoteBytes from, CallSite site = caller()) const {
+    const detail::Call call(*core_, site);
     core_->check(Operation::read, into, from);
   }
 

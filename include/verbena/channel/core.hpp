@@ -156,7 +156,9 @@ class ChannelCore {
   std::optional<Rank> rank;
 
  private:
+  friend class CheckedCall;
   friend class MessengerLink;
+  friend class checked::Ledger;
   friend class verbena::ChannelBatch;
   friend class verbena::Poller;
   friend class verbena::Reactor;
@@ -313,6 +315,8 @@ class ChannelCore {
   PreparedQueuePair<QpType::rc> prepared_;
   RcQueuePair qp_;
   std::shared_ptr<void> keeper_;
+  /// Only in a checked program, where `native_` is its stand-in.
+  std::shared_ptr<checked::Ledger> ledger_;
 };
 
 /// Keeps a core's results alive, so that handles and their channel may die in any order.

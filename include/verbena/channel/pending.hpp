@@ -55,7 +55,8 @@ class Pending {
 
   /// Blocks for the result, and gives it again if asked again. Throws `Error` on failure or at the
   /// deadline, which ends the channel.
-  [[gnu::always_inline]] T wait(Deadline deadline = {}) {
+  [[gnu::always_inline]] T wait(Deadline deadline = {}, CallSite site = caller()) {
+    const detail::Call call(*core_, site);
     if constexpr (is_receive) {
       core_->await_receive(sequence_, deadline);
     } else {
@@ -65,12 +66,16 @@ class Pending {
   }
 
   /// Returns whether it has succeeded by then, and throws if it has failed. Cancels nothing.
-  [[nodiscard]] bool wait_for(Deadline timeout) {
+  [[nodiscard]] bool wait_for(Deadline timeout, CallSite site = caller()) {
+    const detail::Call call(*core_, site);
     return note(has_succeeded() || core_->watch(operation(), sequence_, timeout));
   }
 
   /// The same without blocking: it polls once.
-  [[nodiscard]] bool test() { return note(has_succeeded() || core_->test(operation(), sequence_)); }
+  [[nodiscard]] bool test(CallSite site = caller()) {
+    const detail::Call call(*core_, site);
+    return note(has_succeeded() || core_->test(operation(), sequence_));
+  }
 
   /// Whether it is known to have ended, well or badly, so that `wait` will not block. It does not
   /// poll, and suits `Reactor::wait_until` once `test` has been called.

@@ -46,9 +46,15 @@ class Poller {
   ~Poller();
 
   /// The next event, with each channel taking its turn. Empty at the deadline.
-  std::optional<PollEvent> wait(Deadline deadline = {});
+  std::optional<PollEvent> wait(Deadline deadline = {}, CallSite site = caller()) {
+    const detail::Call call(*reactor_, site);
+    return await_event(deadline);
+  }
   /// The same without blocking.
-  std::optional<PollEvent> poll();
+  std::optional<PollEvent> poll(CallSite site = caller()) {
+    const detail::Call call(*reactor_, site);
+    return take_event();
+  }
 
   /// Reports `readable` when `listener.try_accept()` has work, until the listener is destroyed.
   void watch(const Listener& listener, std::uint64_t token = 0) {
@@ -62,7 +68,10 @@ class Poller {
   /// For an event loop of your own: call `poll` until it is empty, then `arm`, and sleep until this
   /// is readable. That covers completions, probes and all that is watched.
   int descriptor() const noexcept;
-  void arm();
+  void arm(CallSite site = caller()) {
+    const detail::Call call(*reactor_, site);
+    prepare_to_sleep();
+  }
 
   /// For waiting on a condition that spans channels.
   Reactor& reactor() const noexcept { return *reactor_; }
@@ -71,6 +80,9 @@ class Poller {
   friend struct PollerRef;
   class Watches;
 
+  std::optional<PollEvent> await_event(Deadline deadline);
+  std::optional<PollEvent> take_event();
+  void prepare_to_sleep();
   std::optional<PollEvent> next_event();
   std::optional<PollEvent> next_channel_event() noexcept;
 

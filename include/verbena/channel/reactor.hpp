@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include <verbena/channel/checked.hpp>
 #include <verbena/deadline.hpp>
 #include <verbena/verbs/completion_queue.hpp>
 #include <verbena/verbs/context.hpp>
@@ -33,7 +34,10 @@ class Reactor {
 
   /// Takes some of the completions that are ready, and returns whether there were any. It posts
   /// the probes that are due, and does not wait for any peer.
-  bool poll();
+  bool poll(CallSite site = caller()) {
+    const detail::Call call(*this, site);
+    return take_or_probe();
+  }
 
   /// Takes completions until `done()` holds, or returns false at the deadline. It spins for a few
   /// microseconds, yields the core for some more, and then sleeps until a completion, the next
@@ -41,7 +45,9 @@ class Reactor {
   ///
   /// A request's completion is only sure to come once its `Pending` or `Scope` has been tested.
   template <std::predicate Done>
-  bool wait_until(Done&& done, Deadline deadline = {}, int also_readable = -1) {
+  bool wait_until(Done&& done, Deadline deadline = {}, int also_readable = -1,
+                  CallSite site = caller()) {
+    const detail::Call call(*this, site);
     for (Wait wait{deadline, also_readable}; !done();) {
       if (take() && done()) break;
       if (--wait.polls_left == 0 && !rest(wait)) return done();
@@ -57,10 +63,14 @@ class Reactor {
 
   /// Call it before each sleep on `descriptor`. Returns when to wake at the latest: the time of
   /// the next probe, or one that has passed if it found something to do.
-  Deadline arm();
+  Deadline arm(CallSite site = caller()) {
+    const detail::Call call(*this, site);
+    return prepare_to_sleep();
+  }
 
  private:
   friend class detail::ChannelCore;
+  friend class detail::CheckedCall;
   friend class Poller;
 
   /// How far one wait has come.
@@ -86,6 +96,8 @@ class Reactor {
   };
 
   bool take();
+  bool take_or_probe();
+  Deadline prepare_to_sleep();
   /// For a completion that a channel has polled itself.
   void dispatch(const ibv_wc& completion);
   /// Decides how the wait goes on, and returns false at its deadline.
@@ -121,6 +133,7 @@ class Reactor {
   std::vector<std::uint32_t> free_seats_;
   Context context_;
   CompletionChannel events_;
+  detail::Occupancy occupancy_;
 };
 
 }  // namespace verbena

@@ -32,62 +32,77 @@ class Scope {
 
   // These are as `Channel`'s calls of the same names, but return at once.
 
-  [[gnu::always_inline]] Pending<> send(Slices from, SendOptions options = {}) {
+  [[gnu::always_inline]] Pending<> send(Slices from, SendOptions options = {},
+                                        CallSite site = caller()) {
+    const detail::Call call(core_, site);
     return track(Operation::send, core_.post<Operation::send>(from, {}, options, {}));
   }
-  [[gnu::always_inline]] Pending<Received> receive(MutableSlices into = {}) {
+  [[gnu::always_inline]] Pending<Received> receive(MutableSlices into = {},
+                                                   CallSite site = caller()) {
+    const detail::Call call(core_, site);
     detail::ChannelCore& core = core_;
     const auto [sequence, result] = core.post_receive(into, {});
     last_receive_ = sequence;
     return {core, Operation::receive, sequence, false, *result};
   }
-  [[gnu::always_inline]] Pending<> write(Slices from, RemoteBytes to, SendOptions options = {}) {
+  [[gnu::always_inline]] Pending<> write(Slices from, RemoteBytes to, SendOptions options = {},
+                                         CallSite site = caller()) {
+    const detail::Call call(core_, site);
     return track(Operation::write, core_.post<Operation::write>(from, to, options, {}));
   }
   [[gnu::always_inline]] Pending<> read(MutableSlices into, RemoteBytes from,
-                                        ReadOptions options = {}) {
+                                        ReadOptions options = {}, CallSite site = caller()) {
+    const detail::Call call(core_, site);
     return track(Operation::read,
                  core_.post<Operation::read>(
                      into, from, {.fence = options.fence, .signal = options.signal}, {}));
   }
   Pending<std::uint64_t> fetch_add(RemoteSpan<std::uint64_t> target, std::uint64_t addend,
-                                   ReadOptions options = {}) {
+                                   ReadOptions options = {}, CallSite site = caller()) {
+    const detail::Call call(core_, site);
     return track(core_.post_atomic(IBV_WR_ATOMIC_FETCH_AND_ADD, target, addend, 0, options, {}));
   }
   Pending<std::uint64_t> compare_swap(RemoteSpan<std::uint64_t> target, std::uint64_t expected,
-                                      std::uint64_t desired, ReadOptions options = {}) {
+                                      std::uint64_t desired, ReadOptions options = {},
+                                      CallSite site = caller()) {
+    const detail::Call call(core_, site);
     return track(
         core_.post_atomic(IBV_WR_ATOMIC_CMP_AND_SWP, target, expected, desired, options, {}));
   }
   template <std::invocable<ChannelBatch&> Fill>
-  Pending<> batch(Fill&& fill) {
-    return track_many(Operation::transfer, ChannelBatch::run(core_, {}, fill));
+  Pending<> batch(Fill&& fill, CallSite site = caller()) {
+    return track_many(Operation::transfer, ChannelBatch::run(core_, {}, fill, site));
   }
-  Pending<> write_many(std::span<const WriteItem> items) {
+  Pending<> write_many(std::span<const WriteItem> items, CallSite site = caller()) {
+    const detail::Call call(core_, site);
     return track_many(Operation::write, core_.post_many(items, {}));
   }
-  Pending<> read_many(std::span<const ReadItem> items) {
+  Pending<> read_many(std::span<const ReadItem> items, CallSite site = caller()) {
+    const detail::Call call(core_, site);
     return track_many(Operation::read, core_.post_many(items, {}));
   }
 
   /// Posts a receive into each buffer, in chains. `next_received` gives the results.
-  void receive_many(std::span<const Slice<std::byte>> buffers) {
+  void receive_many(std::span<const Slice<std::byte>> buffers, CallSite site = caller()) {
+    const detail::Call call(core_, site);
     core_.post_receives(buffers, last_receive_);
   }
 
   /// Waits for the oldest receive that this call has not given yet, among all that were posted on
   /// the channel since the scope began. Stay within `receive_depth` of the newest. A missed
   /// deadline ends the channel.
-  [[gnu::always_inline]] Received next_received(Deadline deadline = {}) {
+  [[gnu::always_inline]] Received next_received(Deadline deadline = {}, CallSite site = caller()) {
+    const detail::Call call(core_, site);
     if (core_.is_overwritten(next_receive_)) [[unlikely]] {  // Also true of one not complete yet.
       await_next(deadline);
     }
     return static_cast<Received>(core_.arrival(next_receive_++).value);
   }
   /// The same without blocking: it polls once.
-  std::optional<Received> try_next_received() {
+  std::optional<Received> try_next_received(CallSite site = caller()) {
+    const detail::Call call(core_, site);
     if (next_receive_ > core_.receives.completed && !test_next()) return std::nullopt;
-    return next_received();
+    return next_received({}, site);
   }
   /// Whether `next_received` will return or throw at once. It does not poll.
   bool has_received() const noexcept {
@@ -96,9 +111,18 @@ class Scope {
 
   // These are as `Pending`'s calls, for every request of the scope so far.
 
-  void wait(Deadline deadline = {});
-  [[nodiscard]] bool wait_for(Deadline timeout);
-  [[nodiscard]] bool test();
+  void wait(Deadline deadline = {}, CallSite site = caller()) {
+    const detail::Call call(core_, site);
+    await_all(deadline);
+  }
+  [[nodiscard]] bool wait_for(Deadline timeout, CallSite site = caller()) {
+    const detail::Call call(core_, site);
+    return watch_all(timeout);
+  }
+  [[nodiscard]] bool test(CallSite site = caller()) {
+    const detail::Call call(core_, site);
+    return test_all();
+  }
   bool done() const noexcept { return has_succeeded() || !core_.is_open(); }
   /// Afterwards `wait` has nothing to report.
   void cancel() noexcept;
@@ -125,6 +149,9 @@ class Scope {
   }
   /// The last receive that is still wanted: `close` gives up those that are posted.
   detail::Sequence wanted_receive() const noexcept;
+  void await_all(Deadline deadline);
+  bool watch_all(Deadline timeout);
+  bool test_all();
   void await_next(Deadline deadline);
   bool test_next();
   void expect_next_posted() const;

@@ -40,88 +40,114 @@ class MultiChannel {
 
   // Blocking.
 
-  void send(Rank peer, Slices from, Deadline deadline = {}) { (*this)[peer].send(from, deadline); }
-  void send(Rank peer, Slices from, SendOptions options, Deadline deadline = {}) {
-    (*this)[peer].send(from, options, deadline);
+  void send(Rank peer, Slices from, Deadline deadline = {}, CallSite site = caller()) {
+    (*this)[peer].send(from, deadline, site);
   }
-  Received receive(Rank peer, MutableSlices into = {}, Deadline deadline = {}) {
-    return (*this)[peer].receive(into, deadline);
+  void send(Rank peer, Slices from, SendOptions options, Deadline deadline = {},
+            CallSite site = caller()) {
+    (*this)[peer].send(from, options, deadline, site);
   }
-  void write(Slices from, PeerBytes to, Deadline deadline = {}) {
-    (*this)[to.peer()].write(from, to.span(), deadline);
+  Received receive(Rank peer, MutableSlices into = {}, Deadline deadline = {},
+                   CallSite site = caller()) {
+    return (*this)[peer].receive(into, deadline, site);
   }
-  void write(Slices from, PeerBytes to, SendOptions options, Deadline deadline = {}) {
-    (*this)[to.peer()].write(from, to.span(), options, deadline);
+  void write(Slices from, PeerBytes to, Deadline deadline = {}, CallSite site = caller()) {
+    (*this)[to.peer()].write(from, to.span(), deadline, site);
   }
-  void read(MutableSlices into, PeerBytes from, Deadline deadline = {}) {
-    (*this)[from.peer()].read(into, from.span(), deadline);
+  void write(Slices from, PeerBytes to, SendOptions options, Deadline deadline = {},
+             CallSite site = caller()) {
+    (*this)[to.peer()].write(from, to.span(), options, deadline, site);
   }
-  void read(MutableSlices into, PeerBytes from, ReadOptions options, Deadline deadline = {}) {
-    (*this)[from.peer()].read(into, from.span(), options, deadline);
+  void read(MutableSlices into, PeerBytes from, Deadline deadline = {}, CallSite site = caller()) {
+    (*this)[from.peer()].read(into, from.span(), deadline, site);
+  }
+  void read(MutableSlices into, PeerBytes from, ReadOptions options, Deadline deadline = {},
+            CallSite site = caller()) {
+    (*this)[from.peer()].read(into, from.span(), options, deadline, site);
   }
   std::uint64_t fetch_add(PeerSpan<std::uint64_t> target, std::uint64_t addend,
-                          Deadline deadline = {}) {
-    return (*this)[target.peer()].fetch_add(target.span(), addend, deadline);
+                          Deadline deadline = {}, CallSite site = caller()) {
+    return (*this)[target.peer()].fetch_add(target.span(), addend, deadline, site);
   }
   std::uint64_t compare_swap(PeerSpan<std::uint64_t> target, std::uint64_t expected,
-                             std::uint64_t desired, Deadline deadline = {}) {
-    return (*this)[target.peer()].compare_swap(target.span(), expected, desired, deadline);
+                             std::uint64_t desired, Deadline deadline = {},
+                             CallSite site = caller()) {
+    return (*this)[target.peer()].compare_swap(target.span(), expected, desired, deadline, site);
   }
 
   // Each of these is a scope around `MultiScope`'s call of the same name.
 
-  void scatter_send(std::span<const PeerSend> items, Deadline deadline = {});
-  std::vector<Received> gather_receive(std::span<const PeerReceive> items, Deadline deadline = {});
-  void scatter_write(std::span<const PeerWrite> items, Deadline deadline = {});
-  void gather_read(std::span<const PeerRead> items, Deadline deadline = {});
-  void multicast(std::span<const Rank> peers, Slices from, Deadline deadline = {});
+  void scatter_send(std::span<const PeerSend> items, Deadline deadline = {},
+                    CallSite site = caller()) {
+    const detail::Call call(poller_.reactor(), site);
+    run_all(items, deadline);
+  }
+  std::vector<Received> gather_receive(std::span<const PeerReceive> items, Deadline deadline = {},
+                                       CallSite site = caller()) {
+    const detail::Call call(poller_.reactor(), site);
+    return run_all(items, deadline);
+  }
+  void scatter_write(std::span<const PeerWrite> items, Deadline deadline = {},
+                     CallSite site = caller()) {
+    const detail::Call call(poller_.reactor(), site);
+    run_all(items, deadline);
+  }
+  void gather_read(std::span<const PeerRead> items, Deadline deadline = {},
+                   CallSite site = caller()) {
+    const detail::Call call(poller_.reactor(), site);
+    run_all(items, deadline);
+  }
+  void multicast(std::span<const Rank> peers, Slices from, Deadline deadline = {},
+                 CallSite site = caller()) {
+    const detail::Call call(poller_.reactor(), site);
+    run_all(peers, from, deadline);
+  }
 
   // Scoped.
 
   /// Runs `body(MultiScope&)`, waits for its requests, and returns what it returned. If it throws a
   /// peer's failure, the other peers' requests finish first; anything else cancels them.
   template <std::invocable<MultiScope&> Body>
-  auto scope(Body&& body, Deadline deadline = {}) {
-    return run_scope(body, deadline, &MultiScope::wait);
+  auto scope(Body&& body, Deadline deadline = {}, CallSite site = caller()) {
+    return run_scope(body, deadline, [site](MultiScope& all) { all.wait(site); });
   }
   /// The same, but `body` must wait for its requests itself. Leaving one is an error.
   template <std::invocable<MultiScope&> Body>
   auto manual_scope(Body&& body, Deadline deadline = {}) {
-    return run_scope(body, deadline, &MultiScope::expect_all_awaited);
+    return run_scope(body, deadline, [](MultiScope& all) { all.expect_all_awaited(); });
   }
 
   // Unpolled. Dropping the handle cancels. These block, until the deadline, only if the queue is
   // full.
 
   [[nodiscard]] Pending<> post_send(Rank peer, Slices from, SendOptions options = {},
-                                    Deadline deadline = {}) {
-    return (*this)[peer].post_send(from, options, deadline);
+                                    Deadline deadline = {}, CallSite site = caller()) {
+    return (*this)[peer].post_send(from, options, deadline, site);
   }
   [[nodiscard]] Pending<Received> post_receive(Rank peer, MutableSlices into = {},
-                                               Deadline deadline = {}) {
-    return (*this)[peer].post_receive(into, deadline);
+                                               Deadline deadline = {}, CallSite site = caller()) {
+    return (*this)[peer].post_receive(into, deadline, site);
   }
   [[nodiscard]] Pending<> post_write(Slices from, PeerBytes to, SendOptions options = {},
-                                     Deadline deadline = {}) {
-    return (*this)[to.peer()].post_write(from, to.span(), options, deadline);
+                                     Deadline deadline = {}, CallSite site = caller()) {
+    return (*this)[to.peer()].post_write(from, to.span(), options, deadline, site);
   }
   [[nodiscard]] Pending<> post_read(MutableSlices into, PeerBytes from, ReadOptions options = {},
-                                    Deadline deadline = {}) {
-    return (*this)[from.peer()].post_read(into, from.span(), options, deadline);
+                                    Deadline deadline = {}, CallSite site = caller()) {
+    return (*this)[from.peer()].post_read(into, from.span(), options, deadline, site);
   }
   [[nodiscard]] Pending<std::uint64_t> post_fetch_add(PeerSpan<std::uint64_t> target,
                                                       std::uint64_t addend,
                                                       ReadOptions options = {},
-                                                      Deadline deadline = {}) {
-    return (*this)[target.peer()].post_fetch_add(target.span(), addend, options, deadline);
+                                                      Deadline deadline = {},
+                                                      CallSite site = caller()) {
+    return (*this)[target.peer()].post_fetch_add(target.span(), addend, options, deadline, site);
   }
-  [[nodiscard]] Pending<std::uint64_t> post_compare_swap(PeerSpan<std::uint64_t> target,
-                                                         std::uint64_t expected,
-                                                         std::uint64_t desired,
-                                                         ReadOptions options = {},
-                                                         Deadline deadline = {}) {
+  [[nodiscard]] Pending<std::uint64_t> post_compare_swap(
+      PeerSpan<std::uint64_t> target, std::uint64_t expected, std::uint64_t desired,
+      ReadOptions options = {}, Deadline deadline = {}, CallSite site = caller()) {
     return (*this)[target.peer()].post_compare_swap(target.span(), expected, desired, options,
-                                                    deadline);
+                                                    deadline, site);
   }
 
   /// The index of a `Pending` that has ended, so that its `wait` returns or throws at once. Ended
@@ -129,7 +155,9 @@ class MultiChannel {
   /// the deadline or if all are empty. Its cost grows with the list, unlike that of
   /// `poller().wait`.
   template <std::ranges::random_access_range Handles>
-  std::optional<std::size_t> wait_any(Handles&& handles, Deadline deadline = {}) {
+  std::optional<std::size_t> wait_any(Handles&& handles, Deadline deadline = {},
+                                      CallSite site = caller()) {
+    const detail::Call call(poller_.reactor(), site);
     const std::size_t count = std::ranges::size(handles);
     const auto has_ended = [&] {
       for (std::size_t tried = 0; tried < count; ++tried) {
@@ -162,16 +190,22 @@ class MultiChannel {
  private:
   friend class MultiScope;
 
-  template <class Body>
-  auto run_scope(Body& body, Deadline deadline, void (MultiScope::*finish)()) {
+  void run_all(std::span<const PeerSend> items, Deadline deadline);
+  std::vector<Received> run_all(std::span<const PeerReceive> items, Deadline deadline);
+  void run_all(std::span<const PeerWrite> items, Deadline deadline);
+  void run_all(std::span<const PeerRead> items, Deadline deadline);
+  void run_all(std::span<const Rank> peers, Slices from, Deadline deadline);
+
+  template <class Body, class Finish>
+  auto run_scope(Body& body, Deadline deadline, Finish finish) {
     MultiScope scope(*this, deadline);
     try {
       if constexpr (std::is_void_v<std::invoke_result_t<Body&, MultiScope&>>) {
         body(scope);
-        (scope.*finish)();
+        finish(scope);
       } else {
         auto result = body(scope);
-        (scope.*finish)();
+        finish(scope);
         return result;
       }
     } catch (const Error& error) {

@@ -31,6 +31,8 @@ struct PoolBlock : RegionRecord {
   std::atomic<std::uint32_t> holders = 1;
 
   inline void release() noexcept;
+  /// The owner's release in checked mode. The memory goes on under another record.
+  void retire() noexcept;
 };
 
 /// A pool's fast path. The first thread to allocate is its home, and has free lists of its own,
@@ -119,7 +121,7 @@ class PooledBuffer : public detail::HostMemory<PooledBuffer<T>, T> {
     return *this;
   }
   ~PooledBuffer() {
-    if (block_ != nullptr) block_->release();
+    if (block_ != nullptr) is_checked ? block_->retire() : block_->release();
   }
 
   RawSlice raw() const noexcept {

@@ -29,7 +29,7 @@ concept BorrowedMemory =
     std::ranges::contiguous_range<Range> && std::ranges::sized_range<Range> &&
     std::ranges::borrowed_range<Range> && Transferable<std::ranges::range_value_t<Range>>;
 
-[[noreturn]] void throw_foreign_region(const char* operation);
+[[noreturn]] void throw_foreign_region(const char* operation, const RawSlice& slice);
 
 }  // namespace detail
 

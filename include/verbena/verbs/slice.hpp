@@ -12,6 +12,8 @@
 #include <span>
 #include <type_traits>
 
+#include <verbena/verbs/checked.hpp>
+
 namespace verbena {
 
 /// What a device may copy byte for byte.
@@ -27,7 +29,11 @@ struct RegionRecord {
   bool cpu_readable = true;
   /// A buffer of a `BufferPool`, which must be held (see `PoolLeases`) while a request uses it.
   bool pooled = false;
+  /// A checked program keeps the record of a region that it has destroyed, with this mark.
+  bool is_gone = false;
 };
+
+struct RawSlice;
 
 namespace detail {
 
@@ -37,6 +43,8 @@ inline constexpr RegionRecord no_region{};
                                      std::size_t size);
 [[noreturn]] void throw_misaligned(std::uint64_t address, std::size_t bytes,
                                    std::size_t element_bytes, std::size_t alignment);
+
+[[noreturn]] void report_dangling(const RawSlice& slice) noexcept;
 
 constexpr bool fits(std::size_t offset, std::size_t count, std::size_t size) noexcept {
   return offset <= size && count <= size - offset;
@@ -64,8 +72,16 @@ struct RawSlice {
   std::size_t bytes = 0;
   const RegionRecord* region = &detail::no_region;
 
+  /// In checked mode, reports a slice that has outlived its region.
+  [[gnu::always_inline]] void expect_alive() const noexcept {
+    if constexpr (is_checked) {
+      if (bytes != 0 && region->is_gone) detail::report_dangling(*this);
+    }
+  }
+
   /// Reads the key now. A length beyond 32 bits becomes one that every device refuses.
   ibv_sge sge() const noexcept {
+    expect_alive();
     constexpr std::size_t most = std::numeric_limits<std::uint32_t>::max();
     return {address, static_cast<std::uint32_t>(bytes < most ? bytes : most), region->lkey};
   }
@@ -95,7 +111,10 @@ class Slice {
   template <detail::SliceOwner Owner>
   Slice(const Owner&& temporary) = delete;
 
-  T* data() const noexcept { return reinterpret_cast<T*>(raw_.address); }
+  T* data() const noexcept {
+    raw_.expect_alive();
+    return reinterpret_cast<T*>(raw_.address);
+  }
   std::size_t size() const noexcept { return raw_.bytes / sizeof(T); }
   std::size_t size_bytes() const noexcept { return raw_.bytes; }
   bool empty() const noexcept { return raw_.bytes == 0; }

@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 
+#include "channel/checked.hpp"
 #include "verbs/any_memory.hpp"
 
 namespace verbena::detail {
@@ -64,6 +65,7 @@ MessengerLink::MessengerLink(Channel channel, const MessengerOptions& options)
       receive_batch_(std::clamp<std::size_t>(depth_ / 8, 1, longest_receive_chain)),
       slot_mask_(std::bit_ceil(depth_) - 1),
       channel_(std::move(channel)) {
+  checked::Ledger::bypass(core_);
   const std::size_t ring = std::min(std::bit_ceil(std::max(options.ring_bytes, least_ring_option)),
                                     std::bit_floor(core_.max_message_bytes_));
   const std::size_t slots_offset = ring + 2 * Greeting::most_bytes;

@@ -93,7 +93,7 @@ void Messenger::send_in_place(Slice<const std::byte> message, Deadline deadline)
 
 PendingSend Messenger::start_send_in_place(Slice<const std::byte> message) {
   if (message.empty()) return start_send({});
-  if (!channel().pd().owns(message.raw())) detail::throw_foreign_region("send");
+  if (!channel().pd().owns(message.raw())) detail::throw_foreign_region("send", message.raw());
   core_->start_send({message, message.raw().region});
   return PendingSend(core_);
 }

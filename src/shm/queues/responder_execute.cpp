@@ -138,14 +138,19 @@ Responder::Outcome Responder::access_memory(const Packet& packet, const Target& 
   if (operation == Operation::write) {
     const bool notifies = packet.is_last() && (packet.header.flags & Header::with_immediate) != 0;
     if (notifies && take_receive(target) == Outcome::starved) return Outcome::starved;
-    if (permit) copy_last_byte_last(memory, packet.payload, packet.bytes, copy);
+    if (permit) {
+      const OnBehalfOfPeer unordered;
+      copy_last_byte_last(memory, packet.payload, packet.bytes, copy);
+    }
     if (notifies) succeed(packet).opcode = IBV_WC_RECV_RDMA_WITH_IMM;
   } else if (operation == Operation::read) {
+    const OnBehalfOfPeer unordered;
     if (permit) to_staging_(packet.payload, memory, packet.bytes);
   } else {
     // The answer takes the place of the operands.
     const auto answer = [&](auto operands, auto apply_them) {
       std::memcpy(&operands, packet.payload, sizeof operands);
+      const OnBehalfOfPeer unordered;
       const auto old = apply_them(operands);
       std::memcpy(packet.payload, &old, sizeof old);
     };

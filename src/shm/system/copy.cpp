@@ -21,7 +21,8 @@ constexpr int most_votes = 3;
 /// streamed bytes, which travel through memory, cost their reader nothing.
 constexpr std::chrono::nanoseconds far_line{85};
 
-void stream(std::byte* to, const std::byte* from, std::size_t bytes) noexcept {
+[[gnu::no_sanitize_address]] void stream(std::byte* to, const std::byte* from,
+                                         std::size_t bytes) noexcept {
 #if defined(__x86_64__)
   // The way to memory sets the pace, so wider vectors gain nothing.
   constexpr std::size_t line = 64;

@@ -7,12 +7,14 @@
 #include <cstdint>
 #include <cstring>
 
+#include "shm/system/sanitizers.hpp"
+
 namespace verbena::shm {
 
 namespace detail {
 
 template <class Word>
-[[gnu::always_inline]] inline void copy_ends(std::byte* to, const std::byte* from,
+VERBENA_PAST_THE_GUARD inline void copy_ends(std::byte* to, const std::byte* from,
                                              std::size_t bytes) noexcept {
   Word first;
   Word last;
@@ -54,7 +56,7 @@ template <class First, class Second>
 [[gnu::always_inline]] inline void copy(std::byte* to, const std::byte* from,
                                         std::size_t bytes) noexcept {
   if (bytes <= 16) return copy_small(to, from, bytes);
-  std::memmove(to, from, bytes);
+  move_past_the_guard(to, from, bytes);
 }
 
 /// Copies so that whoever sees the last byte sees all the others. Programs poll on the last byte

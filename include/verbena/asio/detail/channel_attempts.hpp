@@ -82,34 +82,37 @@ class Closing : public EndsInStart {
 
 /// Any number of requests, posted as room appears. `Steps` has:
 ///
-///     void check(const Channel&);          // Throws before anything is posted.
+///     void check(const Channel&, CallSite);  // Throws before anything is posted.
 ///     bool empty();
-///     std::size_t cost(const Channel&);    // The most requests that the next step makes.
-///     void add_next(ChannelBatch&);
-template <class Steps>
+///     std::size_t cost(const Channel&);      // The most requests that the next step makes.
+///     void add_next(ChannelBatch&, CallSite);
+///
+/// `Site` makes it another type in checked mode, where it is larger.
+template <class Steps, class Site = CallSite>
 class Transfer {
  public:
   using Result = void;
 
-  explicit Transfer(Steps steps) : steps_(std::move(steps)) {}
+  Transfer(Steps steps, Site site) : steps_(std::move(steps)), site_(site) {}
 
   /// Posts one queue's worth at most, so that a long list does not hog the executor.
   bool start(Channel& channel) {
-    if (!std::exchange(is_checked_, true)) steps_.check(channel);
+    if (!std::exchange(is_checked_, true)) steps_.check(channel, site_);
     if (last_ && last_.done()) last_.wait();  // Reports a failure as this operation's own.
     std::erase_if(earlier_, [](const Pending<>& part) { return part.done(); });
     const auto cost = [&] { return std::min(steps_.cost(channel), channel.send_depth()); };
     if (!steps_.empty() && !can_send(channel, cost())) return false;
 
     if (last_) earlier_.push_back(std::move(last_));
-    last_ = channel.post_batch([&](ChannelBatch& batch) {
+    const auto fill = [&](ChannelBatch& batch) {
       // An ended channel has no room, and its first request throws.
       std::size_t room = channel.is_open() ? channel.send_room() : channel.send_depth();
       while (!steps_.empty() && cost() <= room) {
         room -= cost();
-        steps_.add_next(batch);
+        steps_.add_next(batch, site_);
       }
-    });
+    };
+    last_ = channel.post_batch(fill, {}, site_);
     return steps_.empty();
   }
   bool test() { return last_.test(); }
@@ -130,6 +133,7 @@ class Transfer {
   }
 
   Steps steps_;
+  [[no_unique_address]] Site site_;
   bool is_checked_ = false;
   std::vector<Pending<>> earlier_;  // Dropping one would cancel it.
   Pending<> last_;

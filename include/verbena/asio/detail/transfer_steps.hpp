@@ -41,25 +41,25 @@ class OneSidedSteps {
   OneSidedSteps(const BasicSlices<Byte>& local, RemoteBytes remote, Options options)
       : local_(local), remote_(remote), options_(options) {}
 
-  void check(const Channel& channel) {
+  void check(const Channel& channel, CallSite site) {
     if constexpr (std::is_const_v<Byte>) {
-      channel.check_write(local_.view(), remote_);
+      channel.check_write(local_.view(), remote_, site);
     } else {
-      channel.check_read(local_.view(), remote_);
+      channel.check_read(local_.view(), remote_, site);
     }
     slices_per_step_ = (channel.send_depth() + 1) / 2;
   }
   bool empty() const noexcept { return added_ == local_.view().size(); }
   std::size_t cost(const Channel& channel) const { return most_requests(channel, next()); }
 
-  void add_next(ChannelBatch& batch) {
+  void add_next(ChannelBatch& batch, CallSite site) {
     const BasicSlices<Byte> part = next();
     added_ += part.size();
     const Options options = empty() ? options_ : Options{.fence = options_.fence};
     if constexpr (std::is_const_v<Byte>) {
-      batch.write(part, remote_, options);
+      batch.write(part, remote_, options, site);
     } else {
-      batch.read(part, remote_, options);
+      batch.read(part, remote_, options, site);
     }
     remote_ = remote_.sub_region_unchecked(part.size_bytes(), remote_.size() - part.size_bytes());
   }
@@ -82,12 +82,12 @@ template <class Item>
 struct ItemSteps {
   static constexpr bool writes = std::same_as<Item, WriteItem>;
 
-  void check(const Channel& channel) const {
+  void check(const Channel& channel, CallSite site) const {
     for (const auto& [local, remote] : items) {
       if constexpr (writes) {
-        channel.check_write(local, remote);
+        channel.check_write(local, remote, site);
       } else {
-        channel.check_read(local, remote);
+        channel.check_read(local, remote, site);
       }
     }
   }
@@ -96,12 +96,12 @@ struct ItemSteps {
     const auto& [local, remote] = items.front();
     return most_requests(channel, local);
   }
-  void add_next(ChannelBatch& batch) {
+  void add_next(ChannelBatch& batch, CallSite site) {
     const auto& [local, remote] = items.front();
     if constexpr (writes) {
-      batch.write(local, remote);
+      batch.write(local, remote, {}, site);
     } else {
-      batch.read(local, remote);
+      batch.read(local, remote, {}, site);
     }
     items = items.subspan(1);
   }
@@ -112,10 +112,10 @@ struct ItemSteps {
 /// The user's own: `add(batch, index)` for each index below `count`.
 template <class Add>
 struct IndexedSteps {
-  void check(const Channel& /*channel*/) const noexcept {}
+  void check(const Channel& /*channel*/, CallSite /*site*/) const noexcept {}
   bool empty() const noexcept { return next == count; }
   std::size_t cost(const Channel& /*channel*/) const noexcept { return 1; }
-  void add_next(ChannelBatch& batch) { add(batch, next++); }
+  void add_next(ChannelBatch& batch, CallSite /*site*/) { add(batch, next++); }
 
   Add add;
   std::size_t count;

@@ -1,0 +1,37 @@
+#include "verbs/checked/report.hpp"
+
+#include <fmt/core.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include <verbena/error.hpp>
+
+namespace verbena::checked {
+namespace {
+
+std::string describe(std::string_view label, const Deed& deed) {
+  std::string text = fmt::format("  {}, {}\n", label, printable(deed.what));
+  if (const auto* site = std::get_if<detail::SourceLine>(&deed.where)) {
+    return text + fmt::format("    at {}:{}\n", printable(site->file), site->line);
+  }
+  const char* preposition = "at";
+  for (const std::string& frame : std::get<Stack>(deed.where).describe()) {
+    text += fmt::format("    {} {}\n", preposition, printable(frame));
+    preposition = "from";
+  }
+  return text;
+}
+
+}  // namespace
+
+void report(std::string_view fault, const Deed& first, const Deed& second,
+            std::string_view remedy) noexcept {
+  const std::string text = fmt::format("verbena: checked mode: {}.\n{}{}{}\n", fault,
+                                       describe("First", first), describe("Then", second), remedy);
+  std::fputs(text.c_str(), stderr);
+  std::fflush(stderr);
+  std::abort();
+}
+
+}  // namespace verbena::checked
