@@ -1,9 +1,12 @@
 // The operations of AsyncChannel and AsyncMessenger, with plain handlers.
 
 #include <asio/io_context.hpp>
+#include <asio/post.hpp>
+#include <asio/steady_timer.hpp>
 
 #include <verbena/asio/channel.hpp>
 #include <verbena/asio/messenger.hpp>
+#include <verbena/channel/poller.hpp>
 
 #include "side.hpp"
 
@@ -72,10 +75,49 @@ class AsyncWay final : public Way {
   Object object_{loop_.executor(), side_.connect()};
 };
 
+/// The least that Asio needs for an operation: one handler, in a loop that also has a descriptor
+/// or a timer to look at.
+double handler_us() {
+  asio::io_context io{1};
+  const asio::steady_timer timer(io);
+  return typical_us([&] {
+    asio::post(io, [] {});
+    io.restart();
+    io.run_one();
+  });
+}
+
 }  // namespace
+
+void time_asio_peers(const ProtectionDomain& pd, Partner& partner, std::size_t count) {
+  const Poller poller(pd);
+  std::uint64_t sent = 0;
+  std::uint64_t received = 0;
+  Loop loop;
+  std::vector<AsyncChannel> channels;
+  while (channels.size() < count) {
+    channels.emplace_back(loop.executor(), connect_sides(pd, partner, {.poller = poller}))
+        .async_receive({}, Loop::counting(received));
+  }
+  AsyncChannel& busy = channels.front();
+  const auto echo = [&] {
+    const std::uint64_t goal = received + 1;
+    if (partner.i_lead()) busy.async_send({}, Loop::counting(sent));
+    loop.run_until(received, goal);
+    busy.async_receive({}, Loop::counting(received));
+    if (!partner.i_lead()) busy.async_send({}, Loop::counting(sent));
+  };
+  const double us = typical_us(echo, partner);
+  loop.run_until(sent, received);
+  const Limit limit{"cache lines and handlers",
+                    2 * partner.cache_line_ns() / 1000 + 2 * handler_us()};
+  if (partner.i_lead()) print({"Asio", "echo, one peer busy", "peers", us, limit, count});
+  partner.meet();
+}
 
 void time_asio(Side& side) {
   const Input& input = side.input;
+  side.loop_us = handler_us();
   if (!input.owned_memory && input.slices == 1) {
     side.time_messages<AsyncWay<AsyncMessenger>>("Asio", "AsyncMessenger send");
   }

@@ -49,7 +49,7 @@ const Need thread{"a thread", [] { return typical_us([] { std::jthread([] {}); }
 
 /// With the two round trips in which each side proves the secret.
 const Need tcp_connection{
-    "TCP", [] {
+    "TCP on one core", [] {
       const os::ReservedPort port;
       const sockaddr_in address{AF_INET, htons(port.number()), {htonl(INADDR_LOOPBACK)}};
       ::listen(port.socket(), 1);
@@ -81,16 +81,14 @@ struct Scale {
     partner.meet();
     const double us = microseconds_of(step);
     partner.meet();
+    const double grown_kib = memory_kib() - kib;
+    partner.meet();
+    // The other side spins meanwhile, so that a fence must interrupt it.
     if (partner.i_lead()) {
-      const double grown_kib = memory_kib() - kib;
-      print({interface,
-             std::move(operation),
-             std::string(unit),
-             us,
-             {need.name, need.us() * static_cast<double>(count)},
-             count,
-             grown_kib});
+      const Limit limit{need.name, need.us() * static_cast<double>(count)};
+      print({interface, std::move(operation), std::string(unit), us, limit, count, grown_kib});
     }
+    partner.meet();
   }
 
   template <class Make>
@@ -115,10 +113,10 @@ struct Scale {
   }
 };
 
-/// Runs `body` three times at `count` and at ten times that, in new processes.
+/// Runs `body` twice at `count` and at ten times that, in new processes.
 void at_two_scales(std::string_view unit, std::size_t count,
                    const std::function<void(const Scale&)>& body) {
-  for (int round = 0; round < 6; ++round) {
+  for (int round = 0; round < 4; ++round) {
     in_pair([&](const ProtectionDomain& pd, Partner& partner) {
       Channel channel = connect_sides(pd, partner, {});
       auto word = pd.allocate<std::uint64_t>(1, Remote::all);

@@ -68,10 +68,6 @@ class Fan {
 
   Slice<std::byte> slot(Rank peer) { return memory_.slice(std::size_t{peer} * 64, small_bytes); }
 
-  double together_us(const Step& step) {
-    return typical_us(step, [&](std::uint64_t value) { return partner_.from_leader(value); });
-  }
-
   void report(std::string operation, double us, const Limit& limit) {
     if (!partner_.i_lead()) return;
     print({"MultiChannel", std::move(operation), "peers", us, limit, peers_.size()});
@@ -95,11 +91,12 @@ class Fan {
   }
 
   void time_collective(std::string operation, const Step& send) {
-    const double us = together_us([&] {
+    const auto turn = [&] {
       if (partner_.i_lead()) send();
       peers_.gather_receive(receives_);
       if (!partner_.i_lead()) send();
-    });
+    };
+    const double us = typical_us(turn, partner_);
     report(std::move(operation), us, hops(2 * peers_.size()));
   }
 
@@ -115,7 +112,7 @@ class Fan {
       turn = static_cast<Rank>((turn + stride) % peers_.size());
     };
     for (std::size_t warmed = 0; warmed < peers_.size(); ++warmed) echo();
-    const double us = together_us(echo);
+    const double us = typical_us(echo, partner_);
     report(std::move(operation), us, hops(2));
   }
 
@@ -271,8 +268,10 @@ void time_job(std::size_t ranks, bool with_collectives) {
 
 void survey_peers() {
   for (const std::size_t count : {1U, 5U, 50U, 500U}) {
-    in_pair(
-        [&](const ProtectionDomain& pd, Partner& partner) { Fan(pd, partner, count).time_all(); });
+    in_pair([&](const ProtectionDomain& pd, Partner& partner) {
+      Fan(pd, partner, count).time_all();
+      time_asio_peers(pd, partner, count);
+    });
   }
   for (const std::size_t count : {50U, 500U}) time_server(count);
 }

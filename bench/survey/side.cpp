@@ -154,7 +154,7 @@ double Side::message_us(Way& way, const Pattern& pattern) {
     us = median_of(15, turn_after_idling);
   } else {
     for (std::size_t touched = 2 * pattern.burst; touched < slots; touched += pattern.burst) turn();
-    us = typical_us(turn, [&](std::uint64_t value) { return partner.from_leader(value); });
+    us = typical_us(turn, partner);
     us /= static_cast<double>(pattern.burst * (pattern.both_ways ? 1 : 2));
   }
   partner.meet();
@@ -181,7 +181,7 @@ void Side::time_patterns(std::string_view interface, std::string_view operation,
     const double before = bare_us(pattern);
     const double us = message_us(*make(), pattern);
     const Limit limit{pattern.after_idling ? "futex" : "shared copy",
-                      std::max(before, bare_us(pattern))};
+                      std::max(before, bare_us(pattern)) + loop_us};
     if (!partner.i_lead()) continue;
     print({interface, fmt::format("{}, {}", operation, pattern.name), input.title(), us, limit});
   }
@@ -207,7 +207,7 @@ void Side::time_alone(std::string_view interface, std::string_view operation, st
          input.title(),
          us / each,
          {input.owned_memory ? "memcpy" : "round trip and memcpy",
-          (round_trip_us + copy_us) / each}});
+          (round_trip_us + copy_us) / each + loop_us}});
 }
 
 void for_each_input(std::span<const Input> inputs, const std::function<void(Side&)>& body) {

@@ -86,6 +86,8 @@ class Side {
   const ProtectionDomain& pd;
   Partner& partner;
   const Input input;
+  /// What an event loop needs for each operation, which adds to the limits.
+  double loop_us = 0;
 
  private:
   class Box {

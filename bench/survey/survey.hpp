@@ -42,6 +42,9 @@ double median_of(int samples, const std::function<double()>& sample);
 /// processes call it together, and `agree` gives them all the leader's argument.
 double typical_us(const Step& step,
                   const std::function<std::uint64_t(std::uint64_t)>& agree = std::identity());
+inline double typical_us(const Step& step, Partner& partner) {
+  return typical_us(step, [&](std::uint64_t value) { return partner.from_leader(value); });
+}
 
 /// This process's share of the pages that it maps, and its page tables.
 double memory_kib();
@@ -53,6 +56,9 @@ void in_processes(
 
 /// Runs `side` in two new processes on two cores, each with a new domain on `shm0`.
 void in_pair(const std::function<void(const ProtectionDomain&, Partner&)>& side);
+
+/// An echo on one of `count` channels that share a poller, all with a receive waiting.
+void time_asio_peers(const ProtectionDomain& pd, Partner& partner, std::size_t count);
 
 // The sections.
 

@@ -31,3 +31,5 @@ if(NOT VERBENA_SANITIZED)
            COMMAND ${python_test} ${CMAKE_CURRENT_SOURCE_DIR}/generate_test.py)
   set_tests_properties(CommandLine.ManPageAndCompletion PROPERTIES TIMEOUT 300)
 endif()
+verbena_add_guest_test(compare_nic ${VERBENA_PYTHON} -B ${PROJECT_SOURCE_DIR}/bench/compare/nic.py
+  --verbena $<TARGET_FILE:verbena_cli> --test write-bw --size 8 --rounds 1 --seconds 0.01)
