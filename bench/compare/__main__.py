@@ -17,6 +17,7 @@ from contextlib import contextmanager
 from fnmatch import fnmatch
 from pathlib import Path
 
+import chart
 from model import BUILD, ROOT, Row, byte_size, positive
 from page import with_tables
 from results import LEAST_ROUNDS, Results
@@ -156,8 +157,6 @@ def print_rows(match: Match, rows: list[Row], arguments: argparse.Namespace) -> 
 
 
 def publish(match: Match, chosen: list[Row], arguments: argparse.Namespace) -> None:
-    import chart  # Loading matplotlib takes a second.
-
     published = [row for row in all_rows(None) if row.size <= MIB]
     with watching_for_other_work():
         rows = [row for row in chosen if row in published]
@@ -169,7 +168,7 @@ def publish(match: Match, chosen: list[Row], arguments: argparse.Namespace) -> N
     if missing := [row.title for row in published if not match.results.publishable([row])]:
         raise Failure(f"{len(missing)} rows have too few, such as {missing[0]}. Run it again.")
     PAGE.write_text(with_tables(PAGE.read_text(), every))
-    chart.draw(every, CHART)
+    CHART.write_text(chart.svg(every))
     say(f"wrote {PAGE} and {CHART}")
 
 

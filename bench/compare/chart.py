@@ -1,10 +1,6 @@
-"""Draws Verbena's speed over each peer's, by size and placement, as SVG."""
+"""Has gnuplot draw Verbena's speed over each peer's, by size and placement, as SVG."""
 
-from pathlib import Path
-
-from matplotlib import rc_context
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+import subprocess
 
 from model import size_text
 from results import Rounds
@@ -16,55 +12,71 @@ PANELS = {
     ("message-bw", "caller"): "Messenger, rate",
 }
 COLOURS = {"UCX": "#0072b2", "UCX default": "#56b4e9", "libfabric": "#e69f00"}
-# Text stays text, and the same results give the same file.
-STYLE = {"svg.fonttype": "none", "svg.hashsalt": "verbena", "font.size": 9}
+BAR_WIDTH = 0.29
+
+FRAME = """
+set terminal svg size 1100,{height} font "sans-serif,11" background "white" noenhanced
+set border 3
+set samples 2
+set logscale y 2
+set xrange [-0.6:{last_size}.6]
+set yrange [{low}:{high}]
+set xtics nomirror scale 0 ({sizes})
+set ytics nomirror format "%gx"
+set style fill solid noborder
+set arrow from graph 0, first 1 to graph 1, first 1 nohead front
+set label 1 "Verbena's speed over each peer's, in shared memory" at screen 0.01, screen 0.96
+set key at screen 0.99, screen 0.985 right top reverse Left samplen 1
+set multiplot layout {rows},4 margins 0.04, 0.99, {bottom}, {top} spacing 0.04, {gap}
+"""
 
 
-def draw_panel(axes: Axes, every: list[Rounds], sizes: list[int]) -> None:
-    width = 0.84 / len(COLOURS)
+def panel(every: list[Rounds], sizes: list[int], legend: dict[str, str]) -> str:
+    """One plot command, and then the data that it reads."""
+    plots = ["1 notitle with dots linecolor 'black'"]
+    data = ""
     for place, (peer, colour) in enumerate(COLOURS.items()):
-        own = [rounds for rounds in every if peer in rounds.peers]
-        if not own:
-            continue
-        bars = axes.bar(
-            [sizes.index(rounds.size) + (place - 1) * width for rounds in own],
-            [rounds.ratio(peer) - 1 for rounds in own],
-            width,
-            bottom=1,
-            color=colour,
-            label=own[0].label(peer),
+        style = f"with boxxyerror linecolor '{colour}'"
+        if peer in legend:
+            plots.append(f"keyentry {style} title '{legend[peer]}'")
+        points = "".join(
+            f"{sizes.index(rounds.size) + (place - 1) * BAR_WIDTH} {rounds.ratio(peer)}\n"
+            for rounds in every
+            if peer in rounds.peers
         )
-        axes.bar_label(bars, [f"{rounds.ratio(peer):.1f}" for rounds in own], fontsize=6.5)
-    if not every:
-        axes.text(0.5, 0.7, "not measured", ha="center", color="grey", transform=axes.transAxes)
-    axes.axhline(1, color="black", linewidth=0.8)
-    axes.set_xticks(range(len(sizes)), map(size_text, sizes))
-    axes.spines[["top", "right"]].set_visible(False)
+        if points:
+            half = BAR_WIDTH / 2
+            plots.append(f"'-' using 1:2:($1 - {half}):($1 + {half}):(1):2 {style} notitle")
+            label = "1:($2 > 1 ? $2 : 1):(sprintf('%.1f', $2)) with labels offset 0,0.5 font ',8'"
+            plots.append(f"'-' using {label} notitle")
+            data += 2 * (points + "e\n")
+    return f"plot {', '.join(plots)}\n{data}"
 
 
-def draw(every: list[Rounds], path: Path) -> None:
+def svg(every: list[Rounds]) -> str:
     shown = [rounds for rounds in every if (rounds.test, rounds.memory) in PANELS]
     sizes = sorted({rounds.size for rounds in shown})
-    distances = sorted({rounds.distance for rounds in shown}) or ["far"]
-    ratios = [r.ratio(peer) for r in shown for peer in r.peers if peer in COLOURS]
-    with rc_context(STYLE):
-        figure = Figure(figsize=(11, 0.9 + 2.3 * len(distances)), layout="constrained")
-        rows = figure.subplots(len(distances), len(PANELS), sharex=True, sharey=True, squeeze=False)
-        for distance, row in zip(distances, rows):
-            row[0].set_ylabel(f"{distance} cores")
-            for (panel, title), axes in zip(PANELS.items(), row):
-                own = [r for r in shown if (r.test, r.memory, r.distance) == (*panel, distance)]
-                draw_panel(axes, own, sizes)
-                axes.set_title(title)
-        first = rows[0][0]
-        first.set_yscale("log", base=2)
-        first.set_ylim(min(ratios + [1]) / 1.3, max(ratios + [2]) * 1.3)
-        first.yaxis.set_major_formatter("{x:g}x")
-        legend = {
-            label: handle
-            for axes in rows.flat
-            for handle, label in zip(*axes.get_legend_handles_labels())
-        }
-        figure.suptitle("Verbena's speed over each peer's, in shared memory", x=0.01, ha="left")
-        figure.legend(legend.values(), legend, loc="upper right", ncols=len(COLOURS), frameon=False)
-        figure.savefig(path, format="svg", metadata={"Date": None, "Creator": None})
+    distances = sorted({rounds.distance for rounds in shown})
+    pairs = [(rounds, peer) for rounds in shown for peer in rounds.peers if peer in COLOURS]
+    ratios = [rounds.ratio(peer) for rounds, peer in pairs]
+    legend = {peer: rounds.label(peer) for rounds, peer in pairs}
+    height = 70 + 250 * len(distances)
+    script = FRAME.format(
+        height=height,
+        bottom=30 / height,
+        top=1 - 75 / height,
+        gap=65 / height,
+        rows=len(distances),
+        last_size=len(sizes) - 1,
+        sizes=", ".join(f"'{size_text(size)}' {place}" for place, size in enumerate(sizes)),
+        low=min(*ratios, 1) / 1.15,
+        high=max(*ratios, 2) * 1.2,
+    )
+    for distance in distances:
+        for kind, title in PANELS.items():
+            own = [r for r in shown if (r.test, r.memory, r.distance) == (*kind, distance)]
+            script += f"set title '{title}, {distance} cores{'' if own else ': not measured'}'\n"
+            script += panel(own, sizes, legend) + "unset label 1\n"
+            legend = {}
+    script += "unset multiplot\n"
+    return subprocess.check_output(["gnuplot"], input=script, text=True)
