@@ -16,6 +16,7 @@ std::string bash_candidates(const Outline& command) {
   std::string after_flags;
   std::vector<std::string> flags;
   std::vector<std::string> words;
+  words.reserve(command.subcommands.size());
   for (const Outline& subcommand : command.subcommands) words.push_back(subcommand.name);
   for (const OptionOutline& option : command.options) {
     flags.insert(flags.end(), option.flags.begin(), option.flags.end());
