@@ -75,7 +75,7 @@ void create_file(const std::string& path) {
 Secret::Secret(std::string_view text, std::string origin) : origin_(std::move(origin)) {
   const auto malformed = [this](std::string cause) {
     refuse(Errc::malformed, origin_, std::move(cause),
-           "A secret is one line of UTF-8 text, such as `openssl rand -hex 32` prints.");
+           "A secret is one line of ASCII text, such as `openssl rand -hex 32` prints.");
   };
   if (text.size() > max_text_bytes) malformed(fmt::format("it is over {} bytes", max_text_bytes));
 
@@ -87,6 +87,11 @@ Secret::Secret(std::string_view text, std::string origin) : origin_(std::move(or
   if (text.empty()) malformed("it is empty");
   if (std::ranges::any_of(text, [](unsigned char c) { return c < ' '; })) {
     malformed("it has several lines, or is binary or UTF-16");
+  }
+  // An accent or a no-break space can look the same on two hosts and differ in its bytes.
+  const auto is_foreign = [](unsigned char c) { return c > '~'; };
+  if (const auto odd = std::ranges::find_if(text, is_foreign); odd != text.end()) {
+    malformed(fmt::format("its character {} is not plain ASCII", odd - text.begin() + 1));
   }
 
   start_sodium();

@@ -107,6 +107,8 @@ TEST_F(SecretFile, IsRefusedIfEmptyOrAmbiguous) {
       {"\n", "empty"},
       {"a\nb\n", "several lines"},
       {std::string("\xFF\xFEt\0i\0", 6), "UTF-16"},
+      {"tiger\xC2\xA0\n", "character 6 is not plain ASCII"},
+      {"caf\xC3\xA9", "character 4"},
       {std::string(5000, 'a'), "over 4096 bytes"}};
   for (const auto& [text, cause] : cases) {
     save(text);
