@@ -176,7 +176,8 @@ class HostsReader {
   [[noreturn]] void refuse(std::string cause) const {
     detail::fail(Errc::malformed, fmt::format("reading {}", origin_), std::move(cause),
                  R"(Write {"hosts": [{"hostname": "node1", "port": 7471, "ibdev": "mlx5_0", )"
-                 R"("rankid": 0}, ...]}, with one entry for each rank from 0.)");
+                 R"("rankid": 0}, ...]}, with one entry for each rank from 0, )"
+                 "and no comma before a closing bracket.");
   }
 
   std::string_view origin_;

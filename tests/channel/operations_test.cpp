@@ -2,6 +2,8 @@
 #include <numeric>
 #include <vector>
 
+#include <verbena/verbs/device_memory.hpp>
+
 #include "channel/fixture.hpp"
 
 namespace verbena::test {
@@ -113,6 +115,51 @@ TEST_P(Operations, ListsMayBeLongerThanTheSendQueue) {
     EXPECT_EQ(table[0], words[999]);
     EXPECT_TRUE(std::ranges::equal(copy, words));
   }
+}
+
+TEST_P(Operations, ListsAndBatchesComeUnpolledToo) {
+  const RemoteSpan<Word> theirs = table.remote();
+  const std::array<WriteItem, 2> writes{
+      {{words.slice(0, 1), theirs[1]}, {words.slice(1, 1), theirs[0]}}};
+  auto written = near.post_write_many(writes);
+  auto batched =
+      near.post_batch([&](ChannelBatch& batch) { batch.write(words.slice(2, 1), theirs[2]); });
+  near.post_flush().wait(patience);
+  EXPECT_TRUE(written.done() && batched.done());
+
+  const std::array<ReadItem, 1> reads{{{words.slice(10, 3), theirs}}};
+  near.post_read_many(reads).wait(patience);
+  EXPECT_THAT(words.slice(10, 3), ElementsAre(101, 100, 102));
+}
+
+TEST_P(Operations, RoomAndCountersFollowAMessage) {
+  const std::size_t room = far.receive_room();
+  far.scope([&](Scope& scope) {
+    scope.receive(table);
+    EXPECT_EQ(far.receive_room(), room - 1);
+    EXPECT_FALSE(scope.has_received());
+    near.send(words.slice(0, 3), patience);
+    EXPECT_TRUE(far.reactor().wait_until([&] { return scope.has_received(); }, patience));
+  });
+  EXPECT_EQ(far.receive_room(), room);
+  EXPECT_EQ(near.counters().bytes_sent, 24U);
+  EXPECT_EQ(far.counters().bytes_received, 24U);
+}
+
+TEST_P(Operations, MemoryThatTheCpuCannotReachIsNeverInlined) {
+  VERBENA_NEEDS(device_memory);
+  const DeviceMemory memory = context.allocate_device_memory(sizeof(Word));
+  memory.copy_in(0, std::as_bytes(std::span(words.data(), 1)));
+  const OpaqueRegion opaque = pd.register_memory(memory);
+  const RemoteSpan<Word> theirs = table.remote();
+  auto arrival = far.post_receive(table.slice(0, 1));
+  near.send(opaque);
+  arrival.wait(patience);
+  near.write({words.slice(1, 1), opaque}, theirs.slice(1));
+  near.scope([&](Scope& scope) { scope.write(opaque, theirs[3]); });
+  near.batch([&](ChannelBatch& batch) { batch.write(opaque, theirs[4]); });
+  near.write_many(std::array{WriteItem{opaque, theirs[5]}});
+  EXPECT_THAT(table.slice(0, 6), ElementsAre(100, 101, 100, 100, 100, 100));
 }
 
 TEST_P(Operations, AWriteMayHaveMoreSlicesThanOneRequestTakes) {

@@ -69,6 +69,7 @@ TEST(HostsFile, IsRefusedWithTheEntryAndTheCause) {
       {"", "not JSON"},
       {"{\"hosts\": [\n{]}", "line 2"},
       {std::string("{\0\"\0", 4), "not UTF-8"},
+      {R"({"hosts": [],})", "no comma before a closing bracket"},
       {"[]", "no \"hosts\" list"},
       {"[[{}]]", "no \"hosts\" list"},
       {std::string(100000, '['), "not JSON"},

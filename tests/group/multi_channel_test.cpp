@@ -97,7 +97,7 @@ TEST_P(MultiChannels, OfferOneSidedOperationsInAllThreeStyles) {
     EXPECT_EQ(node.post_compare_swap(theirs[3], 4, 5).wait(patience), 4);
     node.manual_scope([&](MultiScope& scope) { scope.compare_swap(theirs[3], 5, 6).wait(); });
 
-    node.read(local.slice(0, 1), theirs[3], patience);
+    node.read(local.slice(0, 1), theirs[3], {.fence = true}, patience);
     node.post_read(local.slice(1, 1), theirs[2]).wait(patience);
     node.scope([&](MultiScope& scope) { scope.read(local.slice(2), theirs); }, patience);
     EXPECT_THAT(local, ElementsAre(6, 3, 1, 2));
@@ -185,6 +185,14 @@ TEST_P(MultiChannels, EndOnlyTheChannelsWithUnfinishedRequests) {
   EXPECT_EQ(late.code(), Errc::timeout);
   EXPECT_EQ(late.rank(), 3);
   for (Rank peer = 0; peer < 5; ++peer) EXPECT_EQ(channels[peer].is_open(), peer % 4 == 0) << peer;
+}
+
+TEST_P(MultiChannels, BoundTheWaitForRoomByADeadline) {
+  PreparedMultiChannel prepared(pd, 1, {.receive_depth = 1});
+  const auto endpoints = prepared.endpoints();
+  MultiChannel channels = std::move(prepared).handshake(endpoints);
+  const auto first = channels.post_receive(0);
+  EXPECT_THAT([&] { return channels.post_receive(0, {}, 1ms); }, ThrowsError(Errc::timeout));
 }
 
 TEST_P(MultiChannels, TestAScopeWithoutBlocking) {

@@ -127,6 +127,12 @@ TEST(Operator, SetsTheRouteUnlessTheProgramDoes) {
   EXPECT_EQ(from_options.ah_attr.grh.flow_label, 77U);
   EXPECT_EQ(from_options.ah_attr.sl, 5);
   EXPECT_EQ(from_options.pkey_index, 2);
+
+  const Route local{.source_path_bits = 1, .static_rate = IBV_RATE_40_GBPS, .global = false};
+  const ibv_ah_attr within_subnet = loopback(pd, {.route = local}).first.qp.query().ah_attr;
+  EXPECT_EQ(within_subnet.src_path_bits, 1);
+  EXPECT_EQ(within_subnet.static_rate, IBV_RATE_40_GBPS);
+  EXPECT_EQ(within_subnet.is_global, 0);
 }
 
 TEST(Gids, TheRoutableV2AddressBeatsEarlierEntries) {

@@ -167,6 +167,9 @@ TEST_P(Rc, AChainCompletesInOrderAndReportsOnlySignaledRequests) {
     EXPECT_EQ(a.next().id(), 7U);
     EXPECT_TRUE(counts_from(to, 10));
   }
+  chain[3].unchain();
+  a.qp.post(chain[0]).check();
+  EXPECT_EQ(a.next().id(), 3U);
   EXPECT_TRUE(a.stays_quiet());
 }
 
