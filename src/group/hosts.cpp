@@ -10,9 +10,10 @@
 #include <set>
 
 #include <verbena/group/hosts.hpp>
+#include <verbena/verbs/device.hpp>
 
+#include "os/text.hpp"
 #include "os/unique_fd.hpp"
-#include "verbs/environment.hpp"
 #include "verbs/failure.hpp"
 
 namespace verbena {
@@ -145,7 +146,7 @@ class HostsReader {
   std::string text(const Json& entry, const char* key) const {
     const Json& value = field(entry, key);
     if (!value.is_string()) refuse_value(entry, key, "is not text in quotes");
-    const std::string_view word = detail::trim(value.get_ref<const std::string&>());
+    const std::string_view word = os::trim(value.get_ref<const std::string&>());
     // Such as a no-break space, which would look right and match nothing.
     if (std::ranges::any_of(word, [](unsigned char c) { return c <= ' ' || c > '~'; })) {
       refuse_value(entry, key, "has a space, or a character that is not plain ASCII");
@@ -157,7 +158,7 @@ class HostsReader {
   std::uint32_t whole_number(const Json& entry, const char* key, std::uint32_t most) const {
     const Json& value = field(entry, key);
     if (value.is_string()) {
-      if (const auto number = detail::parse_number(text(entry, key), most)) return *number;
+      if (const auto number = os::parse_number(text(entry, key), most)) return *number;
     } else if (value.is_number()) {
       const auto number = value.get<double>();
       if (number >= 0 && number <= most && std::trunc(number) == number) {

@@ -1,45 +1,44 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include <verbena/error.hpp>
 #include <verbena/net/address.hpp>
 
+#include "os/text.hpp"
+
 namespace verbena {
 
 Address::Address(std::string_view text) {
-  const auto refuse = [text](std::string cause) {
-    throw Error(Errc::invalid_argument,
-                {.operation = fmt::format("read the address \"{}\"", text.substr(0, 300)),
-                 .cause = std::move(cause),
-                 .remedy = "Write HOST:PORT, as in node2:7471, 0.0.0.0:7471 or [::1]:7471."});
+  const auto refusal = [text](std::string cause) {
+    return Error(Errc::invalid_argument,
+                 {.operation = fmt::format("read the address \"{}\"", text.substr(0, 300)),
+                  .cause = std::move(cause),
+                  .remedy = "Write HOST:PORT, as in node2:7471, 0.0.0.0:7471 or [::1]:7471."});
   };
 
-  constexpr std::string_view blanks = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
-  text = text.substr(0, text.find_last_not_of(blanks) + 1);
+  text = os::trim(text);
 
   const std::size_t colon = text.rfind(':');
-  if (colon == std::string_view::npos || text.ends_with(']')) refuse("it has no port");
+  if (colon == std::string_view::npos || text.ends_with(']')) throw refusal("it has no port");
   std::string_view name = text.substr(0, colon);
   if (name.starts_with('[') && name.ends_with(']')) {
     name = name.substr(1, name.size() - 2);
   } else if (name.find(':') != std::string_view::npos && name.find('/') == std::string_view::npos) {
-    refuse("an IPv6 address needs brackets");
+    throw refusal("an IPv6 address needs brackets");
   }
-  if (name.empty()) refuse("it has no host");
+  if (name.empty()) throw refusal("it has no host");
   const auto is_foreign = [](unsigned char c) {
     return c <= ' ' || c == '[' || c == ']' || c == '/';
   };
   if (name.size() > 255 || std::ranges::any_of(name, is_foreign)) {
-    refuse("the host is neither a name nor an IP address");
+    throw refusal("the host is neither a name nor an IP address");
   }
 
-  const char* const end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data() + colon + 1, end, port);
-  if (error != std::errc{} || stop != end) refuse("the port is not a number from 0 to 65535");
+  const auto number = os::parse_digits<std::uint16_t>(text.substr(colon + 1));
+  if (!number) throw refusal("the port is not a number from 0 to 65535");
   host = name;
+  port = *number;
 }
 
 std::string to_string(const Address& address) {

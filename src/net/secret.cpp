@@ -11,6 +11,7 @@
 #include <verbena/error.hpp>
 #include <verbena/net/secret.hpp>
 
+#include "os/text.hpp"
 #include "os/unique_fd.hpp"
 
 namespace verbena {
@@ -80,10 +81,8 @@ Secret::Secret(std::string_view text, std::string origin) : origin_(std::move(or
   if (text.size() > max_text_bytes) malformed(fmt::format("it is over {} bytes", max_text_bytes));
 
   constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-  constexpr std::string_view blanks = " \t\r\n";
   if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
-  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
-  text = text.substr(0, text.find_last_not_of(blanks) + 1);
+  text = os::trim(text);
   if (text.empty()) malformed("it is empty");
   if (std::ranges::any_of(text, [](unsigned char c) { return c < ' '; })) {
     malformed("it has several lines, or is binary or UTF-16");

@@ -4,12 +4,12 @@
 #include <unistd.h>
 
 #include <bit>
-#include <charconv>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <optional>
 
+#include "os/text.hpp"
 #include "preload/environment.hpp"
 #include "shm/device.hpp"
 
@@ -25,10 +25,8 @@ namespace {
 std::optional<std::uint64_t> number_in(const char* name, std::uint64_t most) {
   const char* value = std::getenv(name);
   if (value == nullptr) return std::nullopt;
-  const std::string_view text = value;
-  std::uint64_t number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc{} || end != text.end() || number > most) {
+  const auto number = os::parse_digits<std::uint64_t>(value);
+  if (!number || *number > most) {
     reject_variable(name, fmt::format("a whole number from 0 to {}", most));
   }
   return number;

@@ -9,8 +9,8 @@
 #include <verbena/verbs/context.hpp>
 #include <verbena/verbs/device.hpp>
 
+#include "os/text.hpp"
 #include "verbs/device_list.hpp"
-#include "verbs/environment.hpp"
 #include "verbs/failure.hpp"
 
 namespace verbena {
@@ -83,9 +83,9 @@ std::string describe(const DeviceFilter& filter) {
 
 DeviceFilter DeviceFilter::parse(std::string_view text) {
   const std::size_t colon = text.rfind(':');
-  DeviceFilter filter{.name = std::string(detail::trim(text.substr(0, colon)))};
+  DeviceFilter filter{.name = std::string(os::trim(text.substr(0, colon)))};
   if (colon == std::string_view::npos) return filter;
-  const auto port = detail::parse_number(detail::trim(text.substr(colon + 1)), 255);
+  const auto port = os::parse_number(os::trim(text.substr(colon + 1)), 255);
   if (!port || *port == 0) {
     detail::fail(Errc::invalid_argument, opening,
                  fmt::format("the port in \"{}\" is not a number from 1 to 255", text),
@@ -116,7 +116,7 @@ std::vector<FoundPort> find_ports(const DeviceFilter& filter) {
 
 Context open(const DeviceFilter& filter, const ContextOptions& options) {
   DeviceFilter wanted = filter;
-  const std::string_view setting = detail::environment_variable("VERBENA_DEVICE");
+  const std::string_view setting = os::environment_variable("VERBENA_DEVICE");
   const bool from_environment = wanted.name.empty() && !setting.empty();
   if (from_environment) {
     const DeviceFilter named = DeviceFilter::parse(setting);

@@ -16,6 +16,7 @@
 #include <string_view>
 #include <vector>
 
+#include "os/text.hpp"
 #include "preload/environment.hpp"
 #include "subcommands.hpp"
 
@@ -85,12 +86,8 @@ std::uint64_t microseconds_in(std::string_view time) {
 }
 
 std::uint64_t count_in(std::string_view text) {
-  std::uint64_t count = 0;
-  const auto [rest, error] = std::from_chars(text.begin(), text.end(), count);
-  if (error != std::errc{} || rest != text.end()) {
-    throw std::invalid_argument("--fail-after takes a whole number of requests");
-  }
-  return count;
+  if (const auto count = os::parse_digits<std::uint64_t>(text)) return *count;
+  throw std::invalid_argument("--fail-after takes a whole number of requests");
 }
 
 class Run final : public Command {

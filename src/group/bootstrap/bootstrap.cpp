@@ -7,13 +7,13 @@
 #include "group/bootstrap/sealed.hpp"
 #include "group/fingerprint.hpp"
 #include "group/ranks.hpp"
-#include "verbs/environment.hpp"
+#include "os/text.hpp"
 #include "verbs/failure.hpp"
 
 namespace verbena::group {
 namespace {
 
-using detail::environment_variable;
+using os::environment_variable;
 
 [[noreturn]] void refuse_job(std::string cause, std::string remedy) {
   detail::fail(Errc::invalid_argument, join_operation, std::move(cause), std::move(remedy));
@@ -22,7 +22,7 @@ using detail::environment_variable;
 std::optional<std::size_t> number_in(const char* variable) {
   const std::string_view text = environment_variable(variable);
   if (text.empty()) return std::nullopt;
-  if (const auto number = detail::parse_number(text, max_ranks)) return *number;
+  if (const auto number = os::parse_number(text, max_ranks)) return *number;
   refuse_job(fmt::format("{} is \"{}\", which is not a number from 0 to {}", variable,
                          text.substr(0, 80), max_ranks),
              "Correct it or unset it.");
