@@ -222,6 +222,8 @@ class ChannelCore {
   [[gnu::always_inline]] inline void complete(const ibv_wc& completion) noexcept;
   void complete_all(std::span<const Completion> completions) noexcept;
   void complete_unusual(const ibv_wc& completion) noexcept;
+  /// Each takes at most one completion, and returns whether it is the one that was hoped for.
+  [[gnu::always_inline]] inline bool poll_for_sent(Operation operation, Sequence sequence);
   [[gnu::always_inline]] inline bool poll_for_receive();
   [[gnu::always_inline]] inline void record_sent(Sequence sequence) noexcept;
   [[gnu::always_inline]] static bool is_usual_arrival(const ibv_wc& completion) noexcept {

@@ -167,17 +167,23 @@ inline ChannelCore::AtomicSlot& ChannelCore::post_atomic(ibv_wr_opcode opcode,
 
 inline void ChannelCore::await_newest(Operation operation, Sequence sequence, Deadline deadline) {
   // The request may be complete already, and then one poll saves setting up a wait.
-  ibv_wc completion;
-  const int found = ibv_poll_cq(cq_, 1, &completion);
-  if (found > 0 && completion.wr_id == RequestId::make(id_base_, sequence, operation) &&
-      completion.status == IBV_WC_SUCCESS && !needs_attention_) [[likely]] {
-    record_sent(sequence);
-    ++reactor_->batches_;
-  } else {
-    if (found > 0) reactor_->dispatch(completion);
+  if (!poll_for_sent(operation, sequence)) [[unlikely]] {
     finish(operation, sequence, deadline);
   }
   sends.awaited = sequence;
+}
+
+inline bool ChannelCore::poll_for_sent(Operation operation, Sequence sequence) {
+  ibv_wc completion;
+  if (ibv_poll_cq(cq_, 1, &completion) <= 0) return false;
+  if (completion.wr_id == RequestId::make(id_base_, sequence, operation) &&
+      completion.status == IBV_WC_SUCCESS && !needs_attention_) [[likely]] {
+    record_sent(sequence);
+    ++reactor_->batches_;
+    return true;
+  }
+  reactor_->dispatch(completion);
+  return false;
 }
 
 inline bool ChannelCore::poll_for_receive() {

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <span>
 
+#include "os/vector_copy.hpp"
+
 namespace verbena::messaging {
 
 /// `memcpy`, less the call for the sizes at which the call would be most of the cost.
@@ -15,7 +17,7 @@ namespace verbena::messaging {
     std::memcpy(to, from.data(), word);
     std::memcpy(to + size - word, from.data() + size - word, word);
   } else if (size != 0) {
-    std::memcpy(to, from.data(), size);
+    os::copy_between_cores(to, from.data(), size);
   }
 }
 

@@ -15,7 +15,7 @@ namespace {
 using messaging::Greeting;
 
 constexpr std::size_t least_ring_option = 4096;
-constexpr std::size_t longest_receive_chain = 16;
+constexpr std::size_t longest_receive_chain = 32;
 
 /// Frames that need no credit and may be on their way at once: the greeting, the end, and a credit
 /// for each eighth of the area and each quarter of the frames.
@@ -82,6 +82,8 @@ MessengerLink::MessengerLink(Channel channel, const MessengerOptions& options)
 
   any_memory_ = register_any_memory(channel_.pd());
 
+  // Handles of earlier receives take their results now, so that no later post need ask.
+  for (Sequence i = 0; i <= core_.arrival_mask_; ++i) core_.arrival(i).vacate();
   core_.post_receive(greeting_place(0), {});
   post_receives();
   const Bytes text = greeting_.encode();
@@ -146,11 +148,15 @@ void MessengerLink::post_receives() {
   while (receives_to_post() != 0 && is_open()) {
     const std::size_t count = std::min(receives_to_post(), requests.size());
     const Sequence first = core_.receives.posted + 1;
+    // Locals, since any store below might change a member for all that the compiler knows.
+    const std::uint64_t id_base = core_.id_base_;
+    const ibv_sge first_slot{reinterpret_cast<std::uintptr_t>(slots_), messaging::short_bytes,
+                             local_key_};
+    const Sequence mask = slot_mask_;
     for (std::size_t i = 0; i < count; ++i) {
-      core_.arrival(first + i).vacate();
-      sges[i] = {reinterpret_cast<std::uintptr_t>(slot(first + i)), messaging::short_bytes,
-                 local_key_};
-      requests[i] = {RequestId::make(core_.id_base_, first + i, Operation::receive),
+      sges[i] = first_slot;
+      sges[i].addr += ((first + i) & mask) * messaging::short_bytes;
+      requests[i] = {RequestId::make(id_base, first + i, Operation::receive),
                      requests.data() + i + 1, &sges[i], 1};
     }
     requests[count - 1].next = nullptr;

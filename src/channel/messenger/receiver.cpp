@@ -9,6 +9,7 @@ namespace verbena::messaging {
 namespace {
 
 constexpr auto receiving = detail::Operation::receive;
+constexpr std::size_t most_prefetched_bytes = 8 << 10;
 
 }  // namespace
 
@@ -123,6 +124,14 @@ std::size_t Receiver::receive_promptly(std::span<std::byte> into) noexcept {
   copy_message(into.data(), link_.area().subspan(window.place(size), size));
   link_.pop_arrival();
   count_consumed(window.position());
+  // The next message can travel while the program handles this one.
+  if (link_.has_arrival() && link_.arrival().bytes <= most_prefetched_bytes) {
+    const std::size_t bytes = link_.arrival().bytes;
+    const std::byte* next = link_.area().data() + window.next_offset(bytes);
+    for (std::size_t done = 0; done < bytes; done += Window::alignment) {
+      __builtin_prefetch(next + done);
+    }
+  }
   return size;
 }
 

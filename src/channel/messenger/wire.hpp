@@ -115,11 +115,15 @@ class Window {
   bool fits(std::size_t bytes) const noexcept {
     return start_of(bytes) + bytes <= returned_ + area_bytes_;
   }
-  /// Returns their offset in the area.
+  /// Where in the area they would go.
+  std::size_t next_offset(std::size_t bytes) const noexcept {
+    return start_of(bytes) & (area_bytes_ - 1);
+  }
+  /// Returns their offset.
   std::size_t place(std::size_t bytes) noexcept {
-    const Position start = start_of(bytes);
-    position_ = start + ((bytes + alignment - 1) & ~(alignment - 1));
-    return start & (area_bytes_ - 1);
+    const std::size_t offset = next_offset(bytes);
+    position_ = start_of(bytes) + ((bytes + alignment - 1) & ~(alignment - 1));
+    return offset;
   }
   Position position() const noexcept { return position_; }
 

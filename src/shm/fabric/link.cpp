@@ -48,6 +48,17 @@ bool Link::reserve_staging(Fragment& fragment) noexcept {
   return true;
 }
 
+/// Takes the lines for another payload of that size, if the reader is known to be done with them.
+[[gnu::noinline]] void Link::prepare_staging(std::uint32_t bytes) noexcept {
+  const Inbox::Writer& writer = inbox_->writer;
+  const std::uint32_t oldest = writer.staged_before[writer.reusable % Inbox::slot_count];
+  const std::uint32_t offset = writer.staged % Inbox::staging_bytes;
+  if (to_staging.gains_by_prefetch(bytes) && offset + bytes <= Inbox::staging_bytes &&
+      writer.staged + bytes - oldest <= Inbox::staging_bytes) {
+    prefetch_for_store(reinterpret_cast<std::uintptr_t>(&inbox_->staging[offset]), bytes);
+  }
+}
+
 Bell* Link::bell() const noexcept {
   return terms().bell != Inbox::no_bell ? &directory_->bells[terms().bell] : nullptr;
 }

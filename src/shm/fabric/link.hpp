@@ -135,6 +135,7 @@ class Link {
     slot.header.store(std::bit_cast<std::uint64_t>(header), std::memory_order_release);
     writer.published = position + 1;
     sent_in_slot_ = fits;
+    if (!fits && bytes != 0) prepare_staging(bytes);
     // Twice, since the reader's own prefetcher may take a line back before it is written.
     // Past the ring's end this takes lines of the staging area, which costs less than wrapping.
     prefetch_for_store(reinterpret_cast<std::byte*>(&slot) + slots_ahead * sizeof slot);
@@ -199,14 +200,19 @@ class Link {
         });
   }
 
-  /// Follows a small write. A core looks only a few posts ahead, so writes at a steady stride would
-  /// each wait for the line to come from its reader.
-  void prepare_next_write(const std::byte* written) noexcept {
+  /// Follows a write. A core looks only a little way ahead, so writes at a steady stride would each
+  /// wait for their lines to come from the reader.
+  void prepare_next_write(const std::byte* written, std::uint32_t bytes) noexcept {
     const auto address = reinterpret_cast<std::uintptr_t>(written);
-    const std::uintptr_t stride = address - std::exchange(last_written_, address);
-    if (std::exchange(last_stride_, stride) == stride) {
-      prefetch_for_store(reinterpret_cast<const void*>(address + writes_ahead * stride));
+    const std::uintptr_t step = address - std::exchange(last_written_, address);
+    // One jump, as at the end of a ring, does not break the pattern.
+    const bool was_steady = std::exchange(steady_, step == stride_);
+    if (!steady_ && !was_steady) {
+      stride_ = step;
+      return;
     }
+    if (!to_memory.gains_by_prefetch(bytes)) return;
+    prefetch_for_store(address + (bytes <= line_bytes ? small_writes_ahead : 2) * stride_, bytes);
   }
 
   /// The ways to get a cold owner's attention. Its next poll looks at the inbox after any of them.
@@ -228,8 +234,9 @@ class Link {
 
  private:
   static constexpr std::uint32_t slots_ahead = 12;
-  static constexpr std::uint32_t writes_ahead = 12;
+  static constexpr std::uint32_t small_writes_ahead = 12;
 
+  void prepare_staging(std::uint32_t bytes) noexcept;
   bool reserve_staging(Fragment& fragment) noexcept;
   [[nodiscard]] Bell* bell() const noexcept;
 
@@ -237,7 +244,8 @@ class Link {
   Directory* directory_ = nullptr;
   HeapView* heap_ = nullptr;
   std::uintptr_t last_written_ = 0;
-  std::uintptr_t last_stride_ = 0;
+  std::uintptr_t stride_ = 0;
+  bool steady_ = false;
   bool paired_ = false;
   bool wrote_ = false;
   bool sent_in_slot_ = false;

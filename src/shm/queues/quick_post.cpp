@@ -104,7 +104,6 @@ inline bool Requester::access_quickly(const ibv_send_wr& request) noexcept {
   if (!place || !access_whole<operation>(request, place, local, sge.length)) [[unlikely]] {
     return false;
   }
-  if (operation == Operation::write) link_->prepare_next_write(place.memory);
   quick_sends_ = 0;
   finish_quickly<operation>(request, flags, sge.length);
   return true;

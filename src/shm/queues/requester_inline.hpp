@@ -37,7 +37,11 @@ inline bool Requester::access_whole(const ibv_send_wr& request, const Link::Plac
     execute(operation, {request.wr.atomic.compare_add, request.wr.atomic.swap}, Contiguous(local),
             0, remote, length, link_->to_memory);
   };
-  return link_->access(operation, place, length, touch) == Access::done;
+  if (link_->access(operation, place, length, touch) != Access::done) [[unlikely]] {
+    return false;
+  }
+  if (operation == Operation::write) link_->prepare_next_write(place.memory, length);
+  return true;
 }
 
 inline bool Requester::may_go_directly(unsigned right, std::uint32_t length) const noexcept {

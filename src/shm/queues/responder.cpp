@@ -159,7 +159,9 @@ void Responder::call_requester() noexcept {
 }
 
 [[gnu::always_inline]] inline bool Responder::post_checked(const ibv_recv_wr& request) noexcept {
-  if (request.num_sge != 1 || receives_.full()) return false;
+  if (request.num_sge != 1 || receives_.full()) [[unlikely]] {
+    return false;
+  }
   const ibv_sge sge = load_by_field(*request.sg_list);
   if (!is_in_last_region(sge) && !enter_region(sge)) [[unlikely]] {
     return false;
@@ -174,7 +176,9 @@ int Responder::post(ibv_recv_wr* request, ibv_recv_wr** refused) noexcept {
 
   int error = 0;
   for (; request != nullptr; request = request->next) {
-    if (post_checked(*request)) continue;
+    if (post_checked(*request)) [[likely]] {
+      continue;
+    }
     error = receives_.push(*request, queue_pair_.owner());
     if (error != 0) {
       *refused = request;

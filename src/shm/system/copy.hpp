@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "os/vector_copy.hpp"
 #include "shm/system/sanitizers.hpp"
 
 namespace verbena::shm {
@@ -57,6 +58,7 @@ template <class First, class Second>
                                         std::size_t bytes) noexcept {
   if (bytes <= 16) return copy_small(to, from, bytes);
   move_past_the_guard(to, from, bytes);
+  os::copy_between_cores(to, from, bytes);
 }
 
 /// Copies so that whoever sees the last byte sees all the others. Programs poll on the last byte
@@ -86,6 +88,13 @@ class Copier {
     copy_large(to, from, bytes);
   }
 
+  /// Whether it helps to take the lines of the next such copy ahead of it. That would be wasted on
+  /// streaming stores, spoil a trial, and push the lines of a long copy out of the cache again.
+  [[nodiscard]] bool gains_by_prefetch(std::size_t bytes) const noexcept {
+    return bytes < least_streamed || (bytes <= most_prefetched && votes_for_streaming_ <= 0 &&
+                                      2 * bytes < bytes_until_trial_);
+  }
+
   /// Ends the trials, so that the streaming path can be tested between any two cores.
   void always_stream() noexcept {
     votes_for_streaming_ = 1;
@@ -95,6 +104,7 @@ class Copier {
  private:
   /// Below this, the fence costs more than streaming saves.
   static constexpr std::size_t least_streamed = 4000;
+  static constexpr std::size_t most_prefetched = 8192;
 
   void copy_large(std::byte* to, const std::byte* from, std::size_t bytes) noexcept;
   bool streaming_wins(std::byte* to, const std::byte* from, std::size_t sample) noexcept;
@@ -111,6 +121,12 @@ inline void prefetch_for_store(const void* line) noexcept {
 #else
   __builtin_prefetch(line, 1);
 #endif
+}
+
+inline void prefetch_for_store(std::uintptr_t address, std::size_t bytes) noexcept {
+  for (std::size_t done = 0; done < bytes; done += 64) {
+    prefetch_for_store(reinterpret_cast<const void*>(address + done));
+  }
 }
 
 }  // namespace verbena::shm
