@@ -17,6 +17,13 @@ std::size_t behind(const Team& team, std::size_t member, std::size_t steps) {
   return (member + team.size() - steps) % team.size();
 }
 
+void broadcast_by_star(Team& team, std::span<std::byte> data, std::size_t root) {
+  if (team.index() != root) return transfer(team, {}, {root, data});
+  for (std::size_t step = 1; step < team.size(); ++step) {
+    transfer(team, {ahead(team, root, step), data}, {});
+  }
+}
+
 void broadcast_by_tree(Team& team, std::span<std::byte> data, std::size_t root) {
   const std::size_t place = behind(team, team.index(), root);
   const std::size_t from_parent = std::bit_floor(place);
@@ -49,6 +56,17 @@ void go_round(Team& team, auto block, std::size_t first, Combine combine = nullp
     transfer(team, {next, block(behind(team, first, step))},
              {previous, block(behind(team, first, step + 1)), combine});
   }
+}
+
+void all_gather_by_star(Team& team, std::span<std::byte> all, auto block) {
+  if (team.index() != 0) {
+    transfer(team, {0, block(team.index())}, {});
+  } else {
+    for (std::size_t other = 1; other < team.size(); ++other) {
+      transfer(team, {}, {other, block(other)});
+    }
+  }
+  broadcast_by_star(team, all, 0);
 }
 
 /// Bruck's algorithm: with its own block at the front, each member doubles what it has at each
@@ -111,6 +129,7 @@ void all_reduce_by_ring(Team& team, std::span<std::byte> data, Combine combine) 
 }  // namespace
 
 void broadcast(Team& team, std::span<std::byte> data, std::size_t root) {
+  if (team.prefers_star() && data.size() <= small_bytes) return broadcast_by_star(team, data, root);
   // A chain takes as many steps to fill as it has members; a tree sends all log2(n) times over.
   const std::size_t segments = data.size() / segment_bytes;
   if (segments + team.size() < segments * std::bit_width(team.size() - 1)) {
@@ -122,19 +141,23 @@ void broadcast(Team& team, std::span<std::byte> data, std::size_t root) {
 
 void all_gather(Team& team, std::span<std::byte> all, std::span<const std::size_t> bounds) {
   if (all.empty()) return;
-  if (all.size() / team.size() < small_bytes / 4) return all_gather_by_doubling(team, all, bounds);
   const auto block = [&](std::size_t index) {
     return all.first(bounds[index + 1]).subspan(bounds[index]);
   };
+  const std::size_t mean_bytes = all.size() / team.size();
+  if (team.prefers_star() && mean_bytes <= most_letter_bytes(team)) {
+    return all_gather_by_star(team, all, block);
+  }
+  if (mean_bytes < small_bytes / 4) return all_gather_by_doubling(team, all, bounds);
   go_round(team, block, team.index());
 }
 
 void all_reduce(Team& team, std::span<std::byte> data, detail::Reduction reduction) {
   const Combine combine = combiner_for(reduction);
-  if (data.size() > std::max(small_bytes, team.size() * most_letter_bytes)) {
+  if (data.size() > std::max(small_bytes, team.size() * most_letter_bytes(team))) {
     return all_reduce_by_ring(team, data, combine);
   }
-  const bool is_star = team.prefers_star() && data.size() <= most_letter_bytes;
+  const bool is_star = team.prefers_star() && data.size() <= most_letter_bytes(team);
   all_reduce_by_doubling(team, data, combine, is_star ? 1 : std::bit_floor(team.size()));
 }
 

@@ -5,6 +5,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace verbena::group {
 namespace {
@@ -95,6 +96,11 @@ void Team::await_news(Pace& pace) {
     return;
   }
   pace.polls_left = first_pace().polls_left;
+  // Most waits end after one turn, and the clock is dear to a thread whose caches are cold.
+  if (job_->is_crowded_here && job_->errands.empty() && !std::exchange(pace.has_yielded, true)) {
+    ::sched_yield();
+    return;
+  }
   rest(pace);
 }
 

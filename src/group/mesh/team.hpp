@@ -109,6 +109,7 @@ class Team {
  private:
   struct Pace {
     std::uint32_t polls_left;
+    bool has_yielded = false;
     Deadline::Clock::time_point idle_since{};
   };
   struct Sent {

@@ -49,16 +49,18 @@ inline void receive_letters(Team& team, const Incoming& in) {
 }
 
 /// Up to here, a message goes as letters. A longer one is written in chunks as its receiver grants
-/// room for them.
-inline constexpr std::size_t most_letter_bytes = 4 * Letter::max_bytes;
+/// room for them, which costs more where ranks must wait their turn on a core.
+inline std::size_t most_letter_bytes(const Team& team) noexcept {
+  return (team.prefers_star() ? 16 : 4) * Letter::max_bytes;
+}
 
 void transfer_chunks(Team& team, const Outgoing& out, const Incoming& in);
 
 /// Sends one message while it receives another. Either may be empty, and both may be the same
 /// memory: a byte is sent before it is changed.
 inline void transfer(Team& team, const Outgoing& out, const Incoming& in) {
-  const bool out_is_short = out.bytes.size() <= most_letter_bytes;
-  const bool in_is_short = in.bytes.size() <= most_letter_bytes;
+  const bool out_is_short = out.bytes.size() <= most_letter_bytes(team);
+  const bool in_is_short = in.bytes.size() <= most_letter_bytes(team);
   if (out_is_short) send_letters(team, out);
   if (!out_is_short || !in_is_short) {
     transfer_chunks(team, out_is_short ? Outgoing{} : out, in_is_short ? Incoming{} : in);
