@@ -3,6 +3,7 @@ set(shm ${PROJECT_SOURCE_DIR}/src/shm)
 verbena_add_test(shm HOST_ONLY
   parts_test.cpp
   progress_test.cpp
+  quick_post_test.cpp
   survival_test.cpp
   ${shm}/fabric/heap.cpp
   ${shm}/system/copy.cpp

@@ -36,6 +36,17 @@ TEST(Copier, CopiesExactlyTheRangeAtAnySizeAndAlignment) {
   }
 }
 
+TEST(Copier, MovesRangesThatOverlap) {
+  for (const std::size_t from : {0U, 1U, 1000U, 1999U, 2000U, 2001U, 3999U, 4000U}) {
+    std::vector<std::byte> memory(6000);
+    std::ranges::generate(memory, [n = 0]() mutable { return static_cast<std::byte>(++n % 251); });
+    auto expected = memory;
+    std::copy_n(&memory[from], 2000, &expected[2000]);
+    shm::copy(&memory[2000], &memory[from], 2000);
+    EXPECT_EQ(std::memcmp(memory.data(), expected.data(), memory.size()), 0) << "from " << from;
+  }
+}
+
 TEST(GroupLock, ExcludesAcrossJoinsAndChangesOfBias) {
   std::array<GroupLock, 3> locks;
   locks[0].join(locks[1]);

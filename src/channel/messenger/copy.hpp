@@ -16,8 +16,10 @@ namespace verbena::messaging {
   if (size - word <= word) [[likely]] {
     std::memcpy(to, from.data(), word);
     std::memcpy(to + size - word, from.data() + size - word, word);
+  } else if (os::suits_vectors(to, from.data(), size)) {
+    os::copy_by_vectors(to, from.data(), size);
   } else if (size != 0) {
-    os::copy_between_cores(to, from.data(), size);
+    std::memcpy(to, from.data(), size);
   }
 }
 

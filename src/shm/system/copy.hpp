@@ -57,8 +57,10 @@ template <class First, class Second>
 [[gnu::always_inline]] inline void copy(std::byte* to, const std::byte* from,
                                         std::size_t bytes) noexcept {
   if (bytes <= 16) return copy_small(to, from, bytes);
+#ifndef VERBENA_DEVICE_IS_SANITIZED
+  if (os::suits_vectors(to, from, bytes)) return os::copy_by_vectors(to, from, bytes);
+#endif
   move_past_the_guard(to, from, bytes);
-  os::copy_between_cores(to, from, bytes);
 }
 
 /// Copies so that whoever sees the last byte sees all the others. Programs poll on the last byte

@@ -1,0 +1,170 @@
+// Small requests take a way of their own once a thread has worked a queue pair for a while. That
+// way must be as strict as the general one, which is all that a short test ever sees.
+
+#include <algorithm>
+#include <random>
+#include <tuple>
+
+#include "shm/memory_kinds.hpp"
+
+namespace verbena::test {
+namespace {
+
+constexpr std::uint32_t depth = 32;
+constexpr SendFlags quick = SendFlags::inline_data | SendFlags::signaled;
+
+class ShmQuickPost : public testing::Test {
+ protected:
+  void SetUp() override {
+    const QueuePairOptions options{.send_depth = depth, .receive_depth = depth, .rnr_retries = 0};
+    std::tie(sender, receiver) = loopback(pd, pd, options, options, {.channel = &events});
+    for (int round = 0; round < 300; ++round) {
+      receiver.receive(in.slice(0, 16));
+      ASSERT_EQ(send(8), Status::success);
+      ASSERT_TRUE(receiver.next().ok());
+    }
+    std::ranges::fill(in, std::byte{0});
+    std::ranges::fill(out, std::byte{7});
+  }
+
+  Status send(std::size_t bytes) const {
+    return sender.run(RcRequest<>().send(out.slice(0, bytes)).flags(quick));
+  }
+  /// Leaves the sender with credit for `count` receives of 16 bytes, and then for `last`.
+  void offer(std::uint32_t count, MutableSlices last) {
+    for (std::uint32_t i = 0; i <= count; ++i) receiver.receive(in.slice(0, 16));
+    receiver.receive(last);
+    ASSERT_EQ(send(8), Status::success);
+    ASSERT_TRUE(receiver.next().ok());
+  }
+
+  ProtectionDomain pd = open_shm0();
+  CompletionChannel events = pd.context().create_completion_channel();
+  Buffer<std::byte> out = pd.allocate(64);
+  Buffer<std::byte> in = pd.allocate(std::size_t{depth} * 32);
+  Buffer<std::byte> target = pd.allocate(64, Remote::all);
+  End<> sender;
+  End<> receiver;
+};
+
+TEST_F(ShmQuickPost, BurstsOfEveryKindOfSendArriveExactly) {
+  std::mt19937 random(1);
+  for (int burst = 0; burst < 300; ++burst) {
+    const std::size_t count = 1 + random() % depth;
+    std::vector<std::pair<std::size_t, bool>> sent;
+    std::ranges::fill(in, std::byte{0});
+    for (std::size_t i = 0; i < count; ++i) receiver.receive(in.slice(i * 32, 24), i);
+    for (std::size_t i = 0; i < count; ++i) {
+      const auto [bytes, has_immediate] = sent.emplace_back(random() % 20, random() % 4 == 0);
+      const auto message = out.slice(i, bytes);
+      RcRequest<> request;
+      has_immediate ? request.send(message, 1000) : request.send(message);
+      const SendFlags how = random() % 4 == 0 ? SendFlags::none : SendFlags::inline_data;
+      std::ranges::generate(out, [n = 0]() mutable { return static_cast<std::byte>(++n); });
+      sender.post(request.id(i).flags(i + 1 == count ? how | SendFlags::signaled : how));
+    }
+    for (std::size_t i = 0; i < count; ++i) {
+      const Completion arrival = receiver.next();
+      const auto [bytes, has_immediate] = sent[i];
+      ASSERT_EQ(std::tuple(arrival.id(), arrival.status(), arrival.bytes(), arrival.immediate()),
+                std::tuple(i, Status::success, bytes,
+                           has_immediate ? std::optional(1000U) : std::nullopt));
+      ASSERT_TRUE(std::ranges::equal(in.slice(i * 32, bytes), out.slice(i, bytes)));
+      ASSERT_THAT(in.slice(i * 32 + bytes, 32 - bytes), Each(std::byte{0}));
+    }
+    const Completion last = sender.next();
+    ASSERT_EQ(std::pair(last.id(), last.status()), std::pair(count - 1, Status::success));
+  }
+}
+
+TEST_F(ShmQuickPost, TheSendAfterTheLastReceiveFindsNone) {
+  offer(5, in.slice(0, 16));
+  for (int i = 0; i < 6; ++i) ASSERT_EQ(send(8), Status::success);
+  EXPECT_EQ(send(8), Status::rnr_retry_exceeded);
+}
+
+TEST_F(ShmQuickPost, AShortReceiveAmongLongOnesFailsItsSend) {
+  offer(5, in.slice(32, 4));
+  for (int i = 0; i < 5; ++i) ASSERT_EQ(send(8), Status::success);
+  sender.post(RcRequest<>().send(out.slice(0, 8)).flags(quick));
+  for (int i = 0; i < 5; ++i) ASSERT_TRUE(receiver.next().ok());
+  EXPECT_EQ(receiver.next().status(), Status::local_length);
+  EXPECT_EQ(sender.next().status(), Status::remote_invalid_request);
+  EXPECT_THAT(in.slice(32, 32), Each(std::byte{0}));
+}
+
+TEST_F(ShmQuickPost, SendsAndWritesShareTheRoomInTheQueue) {
+  offer(depth - 2, in.slice(0, 16));
+  RcRequest<> request;
+  for (std::uint32_t i = 0; i < depth; ++i) {
+    i % 8 == 7 ? request.write(out.slice(0, 8), target.remote()) : request.send(out.slice(0, 8));
+    sender.post(request.flags(SendFlags::inline_data));
+  }
+  EXPECT_EQ(request.post_on(sender.qp).error().value(), ENOMEM);
+  request.send(out.slice(0, 8)).flags(SendFlags::inline_data);
+  EXPECT_EQ(request.post_on(sender.qp).error().value(), ENOMEM);
+}
+
+TEST_F(ShmQuickPost, NoSendSucceedsOnceEitherSideHasFailed) {
+  offer(5, in.slice(0, 16));
+  ASSERT_EQ(send(8), Status::success);
+  ASSERT_FALSE(receiver.qp.set_error());
+  EXPECT_EQ(send(8), Status::retry_exceeded);
+  EXPECT_EQ(send(8), Status::flushed);
+}
+
+TEST_F(ShmQuickPost, AnArmedQueueOnEitherSideGetsItsEvent) {
+  offer(5, in.slice(0, 16));
+  for (const End<>* end : {&sender, &receiver}) {
+    ASSERT_EQ(send(8), Status::success);
+    ASSERT_FALSE(end->cq.arm());
+    ASSERT_EQ(send(8), Status::success);
+    const auto fired = events.wait(patience);
+    EXPECT_TRUE(fired && fired->native() == end->cq.native());
+  }
+}
+
+TEST_F(ShmQuickPost, AWrongLocalKeyFailsASend) {
+  offer(5, in.slice(0, 16));
+  RcRequest<> request;
+  ++request.send(out.slice(0, 8)).native().sg_list->lkey;
+  EXPECT_EQ(sender.run(request), Status::local_protection);
+}
+
+TEST_F(ShmQuickPost, WritesReadsAndAtomicsTouchOnlyTheirBytes) {
+  for (std::size_t bytes = 1; bytes <= 16; ++bytes) {
+    std::ranges::fill(target, std::byte{0});
+    const RemoteBytes place = target.remote().slice(3, bytes);
+    ASSERT_EQ(sender.run(RcRequest<>().write(out.slice(0, bytes), place)), Status::success);
+    EXPECT_EQ(std::ranges::count(target, std::byte{7}), bytes);
+    ASSERT_EQ(sender.run(RcRequest<>().read(in.slice(1, bytes), place)), Status::success);
+    EXPECT_THAT(in.slice(1, bytes), Each(std::byte{7}));
+    EXPECT_EQ(std::ranges::count(in, std::byte{7}), bytes);
+  }
+  auto old = pd.allocate<std::uint64_t>(1);
+  const auto word = target.remote().slice(32, 8).as<std::uint64_t>();
+  ASSERT_EQ(sender.run(RcRequest<>().fetch_add(old, word, 5)), Status::success);
+  ASSERT_EQ(sender.run(RcRequest<>().compare_swap(old, word, 5, 9)), Status::success);
+  EXPECT_EQ(old[0], 5U);
+  ASSERT_EQ(sender.run(RcRequest<>().fetch_add(old, word, 0)), Status::success);
+  EXPECT_EQ(old[0], 9U);
+}
+
+TEST_F(ShmQuickPost, AWritePastTheEndOfItsRegionChangesNothing) {
+  const RemoteBytes whole = target.remote();
+  const RemoteBytes astride(whole.address() + 60, 8, whole.rkey());
+  EXPECT_EQ(sender.run(RcRequest<>().write(out.slice(0, 8), astride)), Status::remote_access);
+  EXPECT_THAT(target, Each(std::byte{0}));
+}
+
+TEST_F(ShmQuickPost, AMisalignedAtomicChangesNothing) {
+  auto old = pd.allocate<std::uint64_t>(1);
+  RcRequest<> request;
+  request.fetch_add(old, target.remote().as<std::uint64_t>(), 1).native().wr.atomic.remote_addr +=
+      4;
+  EXPECT_EQ(sender.run(request), Status::remote_invalid_request);
+  EXPECT_THAT(target, Each(std::byte{0}));
+}
+
+}  // namespace
+}  // namespace verbena::test
