@@ -62,7 +62,7 @@ Explanation explain(Status status) noexcept {
     case Status::retry_exceeded:
       return {"no acknowledgement came, after all retries",
               "The peer has exited, its queue pair has failed or is not ready yet, or no route "
-              "joins the two addresses. Compare `verbena devices` on both hosts."};
+              "joins the two addresses. Run `verbena doctor` on both hosts."};
     case Status::rnr_retry_exceeded:
       return {"the peer had no receive posted, after all retries",
               "Post receives earlier, or set rnr_retries to retry_forever."};

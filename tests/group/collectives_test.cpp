@@ -2,6 +2,8 @@
 #include <limits>
 #include <random>
 
+#include <verbena/verbs/device_memory.hpp>
+
 #include "job.hpp"
 #include "net/stranger.hpp"
 
@@ -163,6 +165,20 @@ TEST_P(Collectives, RefuseBadArgumentsAndGoOn) {
     std::array<int, 3> data{};
     EXPECT_THAT([&] { node.broadcast(data, 2); }, ThrowsError(Errc::out_of_range, "no peer 2"));
     EXPECT_THAT([&] { node.all_gather(std::array{1}, data); }, ThrowsError("the output has 12"));
+    EXPECT_EQ(node.all_reduce(1, Reduce::sum, patience), 2);
+  });
+}
+
+TEST_P(Collectives, RefuseMemoryThatTheCpuCannotReach) {
+  VERBENA_NEEDS(device_memory);
+  run_job(2, [](Node& node) {
+    auto opaque = node.pd().register_memory(node.pd().context().allocate_device_memory(8));
+    const Slice<int> numbers = opaque.all().as<int>();
+    const auto refusal = ThrowsError(Errc::invalid_argument, "the CPU cannot reach");
+    EXPECT_THAT([&] { node.broadcast(numbers, 0); }, refusal);
+    EXPECT_THAT([&] { node.all_reduce(numbers); }, refusal);
+    EXPECT_THAT([&] { node.all_gather(std::array{1}, numbers); }, refusal);
+    EXPECT_THAT([&] { node.all_gather(numbers, std::array<int, 4>{}); }, refusal);
     EXPECT_EQ(node.all_reduce(1, Reduce::sum, patience), 2);
   });
 }

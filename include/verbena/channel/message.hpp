@@ -38,7 +38,15 @@ concept MemoryOf = std::ranges::contiguous_range<Range> && std::ranges::sized_ra
 
 inline constexpr std::size_t no_more_messages = SIZE_MAX;
 
-[[noreturn]] void throw_opaque_message();
+[[noreturn]] void throw_opaque_memory();
+
+/// A slice of a dma-buf or of device memory is a range too, but its pointer leads nowhere.
+template <class Range>
+void expect_cpu_readable(const Range& memory) {
+  if constexpr (requires { memory.raw().region; }) {
+    if (!memory.raw().region->cpu_readable) throw_opaque_memory();
+  }
+}
 
 }  // namespace detail
 
@@ -53,9 +61,7 @@ class BasicMessageBytes : public std::span<Byte> {
   BasicMessageBytes(Range&& memory)
       : std::span<Byte>(reinterpret_cast<Byte*>(std::ranges::data(memory)),
                         std::ranges::size(memory) * sizeof(detail::ElementOf<Range>)) {
-    if constexpr (requires { memory.raw().region; }) {
-      if (!memory.raw().region->cpu_readable) detail::throw_opaque_message();
-    }
+    detail::expect_cpu_readable(memory);
   }
 };
 

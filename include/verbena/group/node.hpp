@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <verbena/channel/message.hpp>
 #include <verbena/group/barrier.hpp>
 #include <verbena/group/job.hpp>
 #include <verbena/group/multi_channel.hpp>
@@ -21,13 +22,14 @@ struct NodeState;
 
 namespace detail {
 
-/// Any memory, registered or not: a vector, an array, a span, a buffer or a slice.
+/// Any host memory, registered or not: a vector, an array, a span, a buffer or a slice.
 template <class Range>
 concept Elements = std::ranges::contiguous_range<Range> && std::ranges::sized_range<Range> &&
                    Transferable<std::ranges::range_value_t<Range>>;
 
 template <Elements Range>
-auto span_of(Range& range) noexcept {
+auto span_of(Range& range) {
+  expect_cpu_readable(range);
   return std::span(std::ranges::data(range), std::ranges::size(range));
 }
 

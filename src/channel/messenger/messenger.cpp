@@ -58,11 +58,12 @@ using detail::MessengerCore;
 
 }  // namespace
 
-void detail::throw_opaque_message() {
+void detail::throw_opaque_memory() {
   throw Error(Errc::invalid_argument,
-              {.operation = "copy a message",
-               .cause = "the CPU cannot reach that memory",
-               .remedy = "Send it with send_in_place, and receive into host memory."});
+              {.operation = "copying memory",
+               .cause = "the CPU cannot reach it",
+               .remedy = "Use host memory, or leave it to the device: a Channel takes it, and so "
+                         "does Messenger::send_in_place."});
 }
 
 Messenger::Messenger(Channel channel, const MessengerOptions& options)
