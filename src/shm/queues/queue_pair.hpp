@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -76,6 +77,8 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
   static void cool(std::span<QueuePair* const> queue_pairs) noexcept;
   bool worked_since_last_asked() noexcept;
   void call_service() noexcept;
+  /// For work that would be held up if the polls stopped: has that noticed soon.
+  void watch_closely() noexcept;
 
   /// Returns an `errno` value if a stopped peer might yet write to memory.
   int enter_error() noexcept;
@@ -146,7 +149,9 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
   std::uint32_t heat_needed_ = least_heat_needed;
   std::uint32_t arms_seen_ = 0;
   std::uint32_t work_seen_ = 0;
-  std::uint32_t polls_seen_ = 0;  ///< The service thread's own.
+  std::uint32_t polls_seen_ = 0;  ///< These two are the service thread's own.
+  std::chrono::milliseconds check_period_{1};
+  std::atomic<bool> is_awaited_{false};
   std::atomic<Clock::time_point> due_{Clock::time_point::max()};
 };
 

@@ -8,9 +8,10 @@
 namespace verbena::shm {
 namespace {
 
-/// How often the service thread checks that a hot queue pair is still polled. Twice this is the
-/// longest that a peer's request can wait for a program that has stopped polling.
-constexpr std::chrono::milliseconds hot_check_period{1};
+/// How often the service thread checks that a hot queue pair is still polled. Each check takes the
+/// core from the program for some microseconds, so they grow rarer while nothing waits on one.
+constexpr std::chrono::milliseconds shortest_check_period{1};
+constexpr std::chrono::milliseconds longest_check_period{16};
 
 constexpr std::uint32_t most_heat_needed = 1U << 16;
 
@@ -112,7 +113,14 @@ bool QueuePair::worked_since_last_asked() noexcept {
 
 void QueuePair::warm() noexcept {
   set_hot(true);
-  schedule(Clock::now() + hot_check_period);
+  is_awaited_ = false;
+  watch_closely();
+}
+
+void QueuePair::watch_closely() noexcept {
+  if (!hot() || is_awaited_.load(std::memory_order_relaxed)) return;
+  is_awaited_ = true;
+  schedule(Clock::now() + shortest_check_period);
 }
 
 void QueuePair::set_hot(bool hot) noexcept {
@@ -148,6 +156,7 @@ bool QueuePair::serve() noexcept {
     enter_error();
   });
   const std::uint32_t before = responder_->consumed();
+  watch_closely();  // Nobody calls a hot queue pair, unless it has kept them waiting.
   progress();
   return responder_->consumed() != before;
 }
@@ -157,7 +166,11 @@ Clock::time_point QueuePair::tend(Clock::time_point now) noexcept {
   std::uint32_t polls = 0;
   for_each_cq([&](const CompletionQueue& cq) { polls += cq.polls(); });
   // Taking the lock would cost the poller its bias.
-  if (std::exchange(polls_seen_, polls) != polls && hot()) return due_ = now + hot_check_period;
+  if (std::exchange(polls_seen_, polls) != polls && hot()) {
+    check_period_ = is_awaited_.exchange(false) ? shortest_check_period
+                                                : std::min(2 * check_period_, longest_check_period);
+    return due_ = now + check_period_;
+  }
 
   const GroupLock::Guard guard(group_);
   due_ = Clock::time_point::max();

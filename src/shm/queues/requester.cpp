@@ -20,6 +20,9 @@ constexpr std::chrono::seconds unreliable_patience{1};
 constexpr std::uint32_t long_backlog = 32;
 constexpr std::chrono::nanoseconds between_looks{1000};
 
+constexpr std::chrono::microseconds patience_with_a_hot_peer{900};
+constexpr std::uint32_t looks_per_clock_read = 16;
+
 /// The times that ibv_modify_qp(3) gives `min_rnr_timer`: 0.01 ms, 0.02, 0.03, 0.04, 0.06 and so
 /// on.
 constexpr std::chrono::microseconds rnr_delay(unsigned code) noexcept {
@@ -73,7 +76,22 @@ void Requester::set_mood(Inbox::Mood mood) noexcept {
     } while (issue_waiting() && !idle());
   }
   tell_peer();
-  if (!idle()) watch_stall();
+  if (idle()) return;
+  if (queue_.issued != queue_.posted) queue_pair_.watch_closely();
+  prod_peer();
+  watch_stall();
+}
+
+/// A hot peer is not told of requests, and may have stopped polling.
+void Requester::prod_peer() noexcept {
+  if (!attached() || (queue_pair_.hot() && ++looks_ % looks_per_clock_read != 0)) return;
+  const std::uint32_t consumed = link_->consumed();
+  if (consumed == link_->published() || link_->cold_after_push()) return;
+  const auto now = Clock::now();
+  if (consumed != prod_.consumed) prod_ = {consumed, now, patience_with_a_hot_peer};
+  if (now - prod_.since < prod_.patience) return;
+  prod_.patience = 2 * (now - prod_.since);
+  link_->demand_service();
 }
 
 [[gnu::noinline]] void Requester::settle() noexcept {

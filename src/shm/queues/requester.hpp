@@ -140,6 +140,7 @@ class Requester {
   ibv_wc& next_completion(bool failed) noexcept;
   void flush(ibv_wc_status first_status = IBV_WC_WR_FLUSH_ERR) noexcept;
   void fail(ibv_wc_status status) noexcept;
+  void prod_peer() noexcept;
   void watch_stall() noexcept;
   void note_stall(Stall stall) noexcept;
   bool gives_up_on_delivery() noexcept;
@@ -173,6 +174,13 @@ class Requester {
   std::uint32_t service_demanded_at_ = first_count;
   std::uint64_t carried_ = 0;
   Clock::time_point last_look_;
+  std::uint32_t looks_ = 0;
+  /// Since when the peer has stood at a slot, and after how long its service thread is called.
+  struct {
+    std::uint32_t consumed = first_count - 1;
+    Clock::time_point since;
+    Clock::duration patience{};
+  } prod_;
   Stall stall_ = Stall::none;
   bool overdue_ = false;
   std::uint32_t stalled_request_ = 0;
