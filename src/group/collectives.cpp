@@ -109,19 +109,45 @@ void all_reduce_by_doubling(Team& team, std::span<std::byte> data, Combine combi
   }
 }
 
+/// Where block `index` of `blocks` starts. Whole cache lines hold whole elements.
+std::size_t block_start(std::span<const std::byte> data, std::size_t index, std::size_t blocks) {
+  constexpr std::size_t line = 64;
+  return index == blocks ? data.size() : data.size() / line * index / blocks * line;
+}
+
 void all_reduce_by_ring(Team& team, std::span<std::byte> data, Combine combine) {
+  const auto block = [&](std::size_t index) {
+    return data.first(block_start(data, index + 1, team.size()))
+        .subspan(block_start(data, index, team.size()));
+  };
+  go_round(team, block, team.index(), combine);
+  go_round(team, block, ahead(team, team.index(), 1));
+}
+
+/// Rabenseifner's algorithm, for a power of two of members: it moves as many bytes as a ring does,
+/// in fewer steps. Two partners each reduce one half with the remaining members, then swap results.
+// NOLINTNEXTLINE(misc-no-recursion): once for each bit of the team's size.
+void all_reduce_by_halving(Team& team, std::span<std::byte> data, Combine combine,
+                           std::size_t bit = 1) {
+  if (bit == team.size()) return;
+  const std::size_t partner = team.index() ^ bit;
+  std::span<std::byte> mine = data.first(block_start(data, 1, 2));
+  std::span<std::byte> theirs = data.subspan(mine.size());
+  if (partner < team.index()) std::swap(mine, theirs);
+  transfer(team, {partner, theirs}, {partner, mine, combine});
+  all_reduce_by_halving(team, mine, combine, 2 * bit);
+  transfer(team, {partner, mine}, {partner, theirs});
+}
+
+void all_reduce_large(Team& team, std::span<std::byte> data, Combine combine) {
   // In rounds whose blocks are still in the cache when they are passed on.
   while (!data.empty()) {
     const auto part = data.first(std::min(data.size(), team.size() * segment_bytes));
-    const auto bound = [&](std::size_t index) {
-      constexpr std::size_t line = 64;
-      return index == team.size() ? part.size() : part.size() / line * index / team.size() * line;
-    };
-    const auto block = [&](std::size_t index) {
-      return part.first(bound(index + 1)).subspan(bound(index));
-    };
-    go_round(team, block, team.index(), combine);
-    go_round(team, block, ahead(team, team.index(), 1));
+    if (std::has_single_bit(team.size())) {
+      all_reduce_by_halving(team, part, combine);
+    } else {
+      all_reduce_by_ring(team, part, combine);
+    }
     data = data.subspan(part.size());
   }
 }
@@ -155,7 +181,7 @@ void all_gather(Team& team, std::span<std::byte> all, std::span<const std::size_
 void all_reduce(Team& team, std::span<std::byte> data, detail::Reduction reduction) {
   const Combine combine = combiner_for(reduction);
   if (data.size() > std::max(small_bytes, team.size() * most_letter_bytes(team))) {
-    return all_reduce_by_ring(team, data, combine);
+    return all_reduce_large(team, data, combine);
   }
   const bool is_star = team.prefers_star() && data.size() <= most_letter_bytes(team);
   all_reduce_by_doubling(team, data, combine, is_star ? 1 : std::bit_floor(team.size()));

@@ -99,6 +99,7 @@ void Team::await_news(Pace& pace) {
   // Most waits end after one turn, and the clock is dear to a thread whose caches are cold.
   if (job_->is_crowded_here && job_->errands.empty() && !std::exchange(pace.has_yielded, true)) {
     ::sched_yield();
+    mesh_.poll();
     return;
   }
   rest(pace);
