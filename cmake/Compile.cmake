@@ -15,10 +15,25 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR}
 # Designated initializers leave out the members that keep their defaults, on purpose.
 add_compile_options(-Wall -Wextra -Wconversion -Wno-missing-field-initializers)
 
+string(TOUPPER "${CMAKE_BUILD_TYPE}" build_type)
+set(VERBENA_FLAGS "${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${build_type}}")
+string(REGEX MATCH "-fsanitize[^ ]*" VERBENA_SANITIZED "${VERBENA_FLAGS}")
+# g++ warns that ThreadSanitizer does not follow fences. Ours order memory between processes.
+if(VERBENA_SANITIZED MATCHES thread AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  add_compile_options(-Wno-tsan)
+endif()
+
 # verbena_export_only(TARGET) hides all that the exports.map in its folder does not name.
 function(verbena_export_only target)
   get_target_property(folder ${target} SOURCE_DIR)
   set(map ${folder}/exports.map)
+  if(VERBENA_FLAGS MATCHES --coverage)
+    # Through this symbol, a program finds its libraries' counters before `_exit` or `exec`.
+    file(READ ${map} names)
+    string(REPLACE "global:" "global: __gcov_master;" names "${names}")
+    set(map ${PROJECT_BINARY_DIR}/${target}.map)
+    file(CONFIGURE OUTPUT ${map} CONTENT "${names}" @ONLY)
+  endif()
   target_link_options(${target} PRIVATE LINKER:--version-script=${map})
   set_target_properties(${target} PROPERTIES LINK_DEPENDS ${map})
 endfunction()

@@ -15,3 +15,11 @@ add_subdirectory(examples)
 add_subdirectory(docs)
 add_subdirectory(fuzz)
 add_subdirectory(faults)
+
+add_library(verbena_coverage_support OBJECT EXCLUDE_FROM_ALL support/coverage.cpp)
+if(VERBENA_FLAGS MATCHES --coverage)
+  # Those that fork, and leave the child by `_exit`.
+  foreach(target verbena_test_support verbena_cli fault_run group_rank)
+    target_link_libraries(${target} PRIVATE verbena_coverage_support)
+  endforeach()
+endif()

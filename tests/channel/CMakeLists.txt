@@ -15,7 +15,9 @@ set_source_files_properties(foreign_test.cpp PROPERTIES COMPILE_DEFINITIONS
   "PLAIN_PEER=\"$<TARGET_FILE:plain_peer>\";VERBENA_PROGRAM=\"$<TARGET_FILE:verbena_cli>\"")
 add_dependencies(channel_test plain_peer verbena_cli)
 
-verbena_add_test(steady_state HOST_ONLY steady_state_test.cpp)
+verbena_add_test(steady_state HOST_ONLY NO_TSAN steady_state_test.cpp)
+# What it promises is of an unchecked program.
+set_source_files_properties(steady_state_test.cpp PROPERTIES COMPILE_DEFINITIONS VERBENA_CHECKED=0)
 target_link_libraries(steady_state_test PRIVATE verbena_test_support)
 
 add_subdirectory(messenger)

@@ -204,7 +204,7 @@ TEST_P(Pollers, OneServerHoldsFiveHundredChannelsWithinTheUsualLimits) {
       client.reply = client.channel.post_send({}, {.immediate = number + 1});
     }
   }
-#ifndef __SANITIZE_ADDRESS__  // It keeps freed memory resident.
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)  // They have memory of theirs.
   const std::size_t bytes_each = (resident_bytes() - before) / count;
   std::cout << "resident bytes for each channel: " << bytes_each << '\n' << std::flush;
   // Another device's driver sizes the queues, and Soft-RoCE's take over half of this.

@@ -1,4 +1,4 @@
-verbena_add_test(manual manual_test.cpp)
+verbena_add_test(manual NO_TSAN manual_test.cpp)
 target_link_libraries(manual_test PRIVATE verbena_test_support)
 
 find_package(Python3 3.11 REQUIRED)

@@ -15,7 +15,8 @@ set_target_properties(fault_run PROPERTIES
 
 # Each pair of a workload and a fault, once.
 add_test(NAME FaultRun.Quick COMMAND fault_run 77)
-set_tests_properties(FaultRun.Quick PROPERTIES TIMEOUT 300)
+set_tests_properties(FaultRun.Quick PROPERTIES TIMEOUT 300 LABELS tsan)
+verbena_run_under_tsan(fault_run)
 # A freeze under revocation, a death behind a fork, and a pause.
 verbena_add_guest_test(fault_run fault_run 3 3 24)
 

@@ -18,3 +18,5 @@ target_include_directories(verbena_test_support
 target_link_libraries(verbena_test_support PUBLIC verbena_unhidden verbena_shm GTest::gmock)
 target_compile_options(verbena_test_support PRIVATE -O0)
 target_precompile_headers(verbena_test_support REUSE_FROM verbena_test_headers)
+
+add_library(verbena_tsan_support OBJECT EXCLUDE_FROM_ALL thread_sanitizer.cpp)

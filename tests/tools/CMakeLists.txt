@@ -1,4 +1,4 @@
-verbena_add_test(harness HOST_ONLY harness_test.cpp)
+verbena_add_test(harness HOST_ONLY NO_TSAN harness_test.cpp)
 target_link_libraries(harness_test PRIVATE verbena_harness)
 
 # The one that the scripts install. A version manager's stand-in starts slowly in the guest.

@@ -85,7 +85,8 @@ void describe_module(const std::string& path, const std::vector<std::string>& ad
   command.insert(command.end(), addresses.begin(), addresses.end());
   std::istringstream output(output_of(std::move(command)));
   if (output.view().empty()) {
-    for (const std::string& address : addresses) frames.push_back(path + "+" + address);
+    for (const std::string& address : addresses)
+      frames.push_back(fmt::format("{}+{}", path, address));
     return;
   }
 
@@ -98,7 +99,7 @@ void describe_module(const std::string& path, const std::vector<std::string>& ad
       line = line.substr(0, line.find(" (discriminator"));
       if (is_plumbing(function, line)) continue;
       if (line.starts_with("??") || line.ends_with(":?")) {
-        line = path + "+" + addresses.at(addresses_seen - 1);
+        line = fmt::format("{}+{}", path, addresses.at(addresses_seen - 1));
       }
       frames.push_back(function == "??" ? line : fmt::format("{} in {}", line, function));
     }
