@@ -141,7 +141,8 @@ class CmOutgoing final : public Outgoing {
     }
     Endpoint remote = prepared_.queue_pair().endpoint();
     if (event.type == RDMA_CM_EVENT_CONNECT_RESPONSE) {
-      remote = id_->connect(prepared_.queue_pair(), options_.channel.queue_pair);
+      remote = id_->connect(prepared_.queue_pair(), options_.channel.queue_pair,
+                            agreed_mtu(prepared_.queue_pair(), terms));
       check(::rdma_establish(id_->native()));
     } else {
       remote = {.mtu = remote.mtu, .read_depth = remote.read_depth};

@@ -161,7 +161,8 @@ class CmIncoming final : public Incoming {
         std::min(parameters.responder_resources, request.parameters.responder_resources);
     parameters.initiator_depth =
         std::min(parameters.initiator_depth, request.parameters.initiator_depth);
-    const Endpoint remote = id->connect(prepared.queue_pair(), options);
+    const Endpoint remote =
+        id->connect(prepared.queue_pair(), options, agreed_mtu(prepared.queue_pair(), terms));
     net::check_cm(::rdma_accept(id->native(), &parameters), "accept");
     guests_[id->native()] = {id,
                              std::move(prepared).assume_connected(cm_endpoint(remote, terms), id)};

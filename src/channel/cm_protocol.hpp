@@ -46,10 +46,12 @@ inline CmMessage take_kind(ByteReader& in) {
 
 /// What a `ChannelEndpoint` holds beyond what rdma_cm itself tells the peer.
 struct CmTerms {
-  static constexpr std::size_t sealed_bytes = 16 + net::Cipher::tag_bytes;
+  static constexpr std::size_t sealed_bytes = 17 + net::Cipher::tag_bytes;
 
   RemoteSpan<std::uint64_t> farewell;
   std::uint32_t max_message_bytes = 0;
+  /// rdma_cm gives both sides the client's, even where the listener's port has less.
+  Mtu mtu = Mtu::bytes_256;
 
   static Bytes seal(net::Cipher& cipher, const ChannelEndpoint& own) {
     Bytes sealed;
@@ -57,6 +59,7 @@ struct CmTerms {
                     .put(own.farewell.address())
                     .put(own.farewell.rkey())
                     .put(own.queue_pair.max_message_bytes)
+                    .put(own.queue_pair.mtu)
                     .bytes(),
                 sealed);
     return sealed;
@@ -67,10 +70,23 @@ struct CmTerms {
     const std::optional<Bytes> plain = cipher.open(in.get_bytes(sealed_bytes));
     if (!plain) return std::nullopt;
     ByteReader fields(*plain);
-    return CmTerms{{fields.get<std::uint64_t>(), Farewell::words, fields.get<std::uint32_t>()},
-                   fields.get<std::uint32_t>()};
+    const CmTerms terms{{fields.get<std::uint64_t>(), Farewell::words, fields.get<std::uint32_t>()},
+                        fields.get<std::uint32_t>(),
+                        fields.get<Mtu>()};
+    if (terms.max_message_bytes == 0 || terms.mtu < Mtu::bytes_256 || terms.mtu > Mtu::bytes_4096) {
+      throw Error(
+          Errc::protocol_violation,
+          {.operation = "handshake", .cause = "the peer's MTU or message limit is not valid"});
+    }
+    return terms;
   }
 };
+
+/// The most that both sides allow. A foreign peer knows only rdma_cm's figure, which must then
+/// stand.
+inline Mtu agreed_mtu(const QueuePairBase& qp, const std::optional<CmTerms>& terms) {
+  return terms ? std::min(qp.endpoint().mtu, terms->mtu) : Mtu::bytes_4096;
+}
 
 /// With no terms, the peer is foreign.
 inline ChannelEndpoint cm_endpoint(Endpoint remote, const std::optional<CmTerms>& terms) {

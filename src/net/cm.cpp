@@ -113,7 +113,8 @@ void CmId::expect_device(const Context& context, const Address& peer) const {
                .remedy = "Open that device, or give an address on this one's network."});
 }
 
-Endpoint CmId::connect(const detail::QueuePairBase& qp, const QueuePairOptions& options) const {
+Endpoint CmId::connect(const detail::QueuePairBase& qp, const QueuePairOptions& options,
+                       Mtu most) const {
   const Endpoint& local = qp.endpoint();
   Endpoint remote{.mtu = local.mtu, .read_depth = local.read_depth};
   for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
@@ -126,6 +127,7 @@ Endpoint CmId::connect(const detail::QueuePairBase& qp, const QueuePairOptions& 
     attributes.min_rnr_timer = detail::encode_rnr_delay(options.rnr_delay);
     attributes.retry_cnt = options.retries;
     attributes.rnr_retry = options.rnr_retries;
+    attributes.path_mtu = std::min(attributes.path_mtu, static_cast<ibv_mtu>(most));
     qp.modify(attributes, mask);
 
     if ((mask & IBV_QP_DEST_QPN) != 0) {

@@ -62,8 +62,10 @@ class CmId {
   void expect_device(const Context& context, const Address& peer) const;
 
   /// Brings `qp` to ready-to-send on this connection, and returns what is known of the other end.
-  /// On iWARP the driver does the last steps as the connection is made.
-  Endpoint connect(const detail::QueuePairBase& qp, const QueuePairOptions& options) const;
+  /// On iWARP the driver does the last steps as the connection is made. The path's MTU is
+  /// lowered to `most`, which must be the same on both sides.
+  Endpoint connect(const detail::QueuePairBase& qp, const QueuePairOptions& options,
+                   Mtu most) const;
 
   /// For an established connection: moves its events to a descriptor that the whole process shares
   /// and nobody reads, so that it needs none of its own.

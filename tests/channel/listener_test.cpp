@@ -98,6 +98,18 @@ class SetUpTest : public DeviceTest {
     EXPECT_NO_THROW(connect_both(listener, std::move(connector)));
   }
 
+  void the_smaller_mtu_holds_whichever_side_asks_for_it() {
+    const ChannelOptions narrow{.queue_pair = {.mtu = Mtu::bytes_512}};
+    for (const bool listener_asks : {true, false}) {
+      Listener listener(pd, {host, 0},
+                        {.channel = listener_asks ? narrow : ChannelOptions{}, .setup = Way});
+      const auto [client, server] = connect_both(
+          listener, call(listener.address(), {listener_asks ? ChannelOptions{} : narrow}));
+      EXPECT_EQ(client.queue_pair().query().path_mtu, IBV_MTU_512);
+      EXPECT_EQ(server.queue_pair().query().path_mtu, IBV_MTU_512);
+    }
+  }
+
   void a_killed_peer_is_named() {
     Listener listener = listen();
     ChildProcess client([&](SideChannel& parent) {
@@ -139,6 +151,8 @@ VERBENA_ON_DEVICE(RdmaCm);
 BOTH_WAYS(ProcessesDoEveryOperationAtOnce, processes_do_every_operation_at_once)
 BOTH_WAYS(AWrongSecretIsNamedOnBothSides, a_wrong_secret_is_named_on_both_sides)
 BOTH_WAYS(ARefusalIsAnErrorUnlessAskedToRetry, a_refusal_is_an_error_unless_asked_to_retry)
+BOTH_WAYS(TheSmallerMtuHoldsWhicheverSideAsksForIt,
+          the_smaller_mtu_holds_whichever_side_asks_for_it)
 BOTH_WAYS(AKilledPeerIsNamed, a_killed_peer_is_named)
 BOTH_WAYS(AChannelKeepsNoSocketAndOutlivesItsListener,
           a_channel_keeps_one_descriptor_and_outlives_its_listener)
