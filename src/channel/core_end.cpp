@@ -9,6 +9,7 @@
 #include "channel/checked.hpp"
 #include "channel/farewell.hpp"
 #include "channel/operation_name.hpp"
+#include "verbs/reachability.hpp"
 
 namespace verbena::detail {
 namespace {
@@ -121,7 +122,7 @@ void ChannelCore::end_after_failure() {
     completion.native().status = IBV_WC_LOC_LEN_ERR;
   }
 
-  const bool peer_is_gone = completion.status() == Status::retry_exceeded;
+  const bool peer_is_gone = means_no_path(completion.status(), qp_.context());
   if (const auto messages = farewell();
       messages && receives.completed >= *messages &&
       (peer_is_gone || completion.ok() || completion.status() == Status::flushed)) {

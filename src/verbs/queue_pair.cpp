@@ -97,12 +97,16 @@ ibv_qp_ex* extended_qp(const QueuePairBase& qp) {
 
 Error QueuePairBase::error(Status status, std::uint32_t vendor_error,
                            Error::Details details) const {
-  const Explanation words = explain(status);
+  Explanation words = explain(status);
   const QueuePairState& qp = *state();
   if (details.operation.empty()) details.operation = "a request";
   details.cause = words.cause;
   if (status == Status::retry_exceeded) {
     details.cause = fmt::format("no acknowledgement after {} retries", qp.options.retries);
+  }
+  if (means_no_path(status, context()) && is_port_down(context())) {
+    details.cause = context().name() + " is down";
+    words.remedy = "Connect again once `verbena devices` shows it active.";
   }
   details.cause += fmt::format(" (status {}", static_cast<int>(status));
   details.cause += vendor_error != 0 ? fmt::format(", vendor error {:#x})", vendor_error) : ")";

@@ -85,4 +85,12 @@ void check_reachable(std::string_view operation, const Endpoint& local, const En
   }
 }
 
+bool is_port_down(const Context& context) {
+  try {
+    return context.port().state == PortState::down;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 }  // namespace verbena::detail
