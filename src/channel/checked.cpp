@@ -6,6 +6,8 @@
 #include <functional>
 #include <numeric>
 
+#include "verbs/soft_roce.hpp"
+
 namespace verbena {
 namespace {
 
@@ -25,9 +27,7 @@ const auto* const contested = reinterpret_cast<const CheckedCall*>(alignof(Check
 /// mlx5 brings a payload of up to 64 bytes in its completion, and its driver copies that into place
 /// with `memcpy`, which AddressSanitizer watches. Other hardware is assumed to do as much.
 std::size_t bytes_that_the_driver_writes(const Context& context) {
-  constexpr std::uint32_t soft_roce_vendor = 0xffffff;
-  return context.device().is_embedded() || context.attributes().vendor_id == soft_roce_vendor ? 0
-                                                                                              : 64;
+  return context.device().is_embedded() || detail::is_soft_roce(context) ? 0 : 64;
 }
 
 const char* phrase_for(Operation operation) noexcept {

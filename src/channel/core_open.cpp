@@ -9,6 +9,7 @@
 
 #include "channel/checked.hpp"
 #include "channel/farewell.hpp"
+#include "verbs/soft_roce.hpp"
 
 namespace verbena::detail {
 namespace {
@@ -16,6 +17,8 @@ namespace {
 constexpr std::uint32_t default_depth = 256;
 /// With the probe's slot and a driver's own, this stays within a ring of 64.
 constexpr std::uint32_t default_poller_depth = 60;
+/// Soft-RoCE takes 512 bytes a send, so a ring of 64 would be half of an idle channel's memory.
+constexpr std::uint32_t soft_roce_poller_sends = 30;
 constexpr std::uint32_t default_slices = 4;
 constexpr std::uint32_t most_depth = 1U << 24;
 constexpr std::uint32_t longest_signal_interval = 64;
@@ -60,7 +63,9 @@ ChannelCore::ChannelCore(const ProtectionDomain& pd, const ChannelOptions& optio
   const ibv_device_attr& device = context.attributes();
   const std::uint32_t slots = std::min(static_cast<std::uint32_t>(device.max_qp_wr), most_depth);
   const std::uint32_t depth = has_poller ? default_poller_depth : default_depth;
-  sends.depth = choose("send_depth", options.send_depth, depth, slots - 1, context);
+  const std::uint32_t send_depth =
+      has_poller && is_soft_roce(context) ? soft_roce_poller_sends : depth;
+  sends.depth = choose("send_depth", options.send_depth, send_depth, slots - 1, context);
   receives.depth = choose("receive_depth", options.receive_depth, depth, slots, context);
   max_slices_ = choose("max_slices", options.max_slices, default_slices,
                        std::min(static_cast<std::uint32_t>(device.max_sge), most_slices), context);

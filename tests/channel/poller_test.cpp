@@ -207,8 +207,8 @@ TEST_P(Pollers, OneServerHoldsFiveHundredChannelsWithinTheUsualLimits) {
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)  // They have memory of theirs.
   const std::size_t bytes_each = (resident_bytes() - before) / count;
   std::cout << "resident bytes for each channel: " << bytes_each << '\n' << std::flush;
-  // Another device's driver sizes the queues, and Soft-RoCE's take over half of this.
-  if (on_shm0()) {
+  // Another device's driver sizes the queues as it likes.
+  if (on_shm0() || on_soft_roce()) {
     EXPECT_LE(bytes_each, 64U << 10);
   }
 #endif
