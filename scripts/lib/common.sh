@@ -48,13 +48,15 @@ need_packages() {
     die "could not install ${missing[*]}"
 }
 
+# package_list PURPOSE prints the names in scripts/packages/PURPOSE.txt.
+package_list() { awk '{ sub(/[#\r].*/, "") } NF { print $1 }' "$root/scripts/packages/$1.txt"; }
+
 # need PURPOSE... installs what scripts/packages/PURPOSE.txt lists.
 need() {
   local purpose names packages=()
   for purpose; do
     [[ -f $root/scripts/packages/$purpose.txt ]] || die "there is no package list named $purpose"
-    mapfile -t names < <(awk '{ sub(/[#\r].*/, "") } NF { print $1 }' \
-      "$root/scripts/packages/$purpose.txt")
+    mapfile -t names < <(package_list "$purpose")
     packages+=("${names[@]}")
   done
   need_packages "${packages[@]}"
