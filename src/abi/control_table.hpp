@@ -60,8 +60,8 @@ struct ControlTable {
   void* (*allocate)(std::size_t bytes);
   /// Takes what `allocate` returned and was given, after every region in it was deregistered.
   void (*deallocate)(void* memory, std::size_t bytes);
-  /// A number that changes whenever a poll of the queue has served a peer's one-sided request,
-  /// which makes no completion. It never changes on a device that serves them by itself.
+  /// A number that changes whenever a poll of the queue has served a peer, or moved a long message
+  /// on, which makes no completion. It never changes on a device that serves them by itself.
   std::uint32_t (*served_by_polls)(ibv_cq* queue);
 };
 

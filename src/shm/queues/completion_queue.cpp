@@ -181,7 +181,7 @@ void CompletionQueue::visit_many_hot() noexcept {
     hot_[next_hot_++]->progress_while_hot();
   }
   if (hot_.size() > few_hot && polls() % polls_between_sweeps == 0) {
-    cool([](QueuePair* queue_pair) { return !queue_pair->worked_since_last_asked(); });
+    cool([](QueuePair* queue_pair) { return queue_pair->forfeits_heat(); });
   }
 }
 

@@ -66,7 +66,7 @@ class CompletionQueue : public ibv_cq_ex, public Resource {
     return polls_.load(std::memory_order_relaxed);
   }
 
-  /// Changes whenever a poll has executed a one-sided request.
+  /// Changes whenever a poll has moved bytes, which need not make a completion.
   [[nodiscard]] std::uint32_t served() const noexcept {
     return served_.load(std::memory_order_relaxed);
   }
@@ -118,6 +118,9 @@ class CompletionQueue : public ibv_cq_ex, public Resource {
   void detach(QueuePair& queue_pair) noexcept;
   /// Drops completions, and retires their entries.
   void purge(const std::function<bool(const ibv_wc&, Retirement)>& unwanted) noexcept;
+  /// Each hot queue pair adds to the cost of every poll, and a cold one only to that of its own
+  /// work.
+  [[nodiscard]] bool hot_is_full() const noexcept { return hot_.size() >= most_hot; }
   void set_hot(QueuePair& queue_pair, bool hot) noexcept;
   void mark_ready(const QueuePair& queue_pair) noexcept;
   static std::uint64_t bit_of(const QueuePair& queue_pair) noexcept;
@@ -137,6 +140,8 @@ class CompletionQueue : public ibv_cq_ex, public Resource {
     Retirement retirement;
     Clock::rep made_at;
   };
+
+  static constexpr std::size_t most_hot = 16;
 
   static std::uint32_t vetted_size(std::int64_t entries);
   Entry& entry(std::uint32_t index) noexcept {

@@ -75,7 +75,8 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
     responder_->advance(false);
   }
   static void cool(std::span<QueuePair* const> queue_pairs) noexcept;
-  bool worked_since_last_asked() noexcept;
+  /// Whether it has been idle since the last call. If so, it takes longer to warm the next time.
+  bool forfeits_heat() noexcept;
   void call_service() noexcept;
   /// For work that would be held up if the polls stopped: has that noticed soon.
   void watch_closely() noexcept;
@@ -110,6 +111,7 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
   int finish_send(ibv_send_wr* request) noexcept;
   int post_send_chain(ibv_send_wr* request, ibv_send_wr** refused) noexcept;
   int post_receive_chain(ibv_recv_wr* request, ibv_recv_wr** refused) noexcept;
+  bool worked_since_last_asked() noexcept;
   void warm() noexcept;
   void set_hot(bool hot) noexcept;
   void advance_sends_while_hot() noexcept;

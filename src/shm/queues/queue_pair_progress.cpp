@@ -14,6 +14,7 @@ constexpr std::chrono::milliseconds shortest_check_period{1};
 constexpr std::chrono::milliseconds longest_check_period{16};
 
 constexpr std::uint32_t most_heat_needed = 1U << 16;
+constexpr std::uint32_t most_heat_after_idling = 1U << 10;
 
 }  // namespace
 
@@ -97,18 +98,24 @@ void QueuePair::progress_when_polled() noexcept {
   if (hot() || (!worked_since_last_asked() && requester_->idle())) return;
 
   std::uint32_t arms = 0;
-  bool armed = false;
+  bool stays_cold = false;
   for_each_cq([&](const CompletionQueue& cq) {
     arms += cq.arms();
-    armed |= cq.armed();
+    stays_cold |= cq.armed() || cq.hot_is_full();
   });
-  if (std::exchange(arms_seen_, arms) != arms || armed) heat_ = 0;
+  if (std::exchange(arms_seen_, arms) != arms || stays_cold) heat_ = 0;
   if (++heat_ >= heat_needed_ && has_heavy_fence) warm();
 }
 
 bool QueuePair::worked_since_last_asked() noexcept {
   const std::uint32_t work = requester_->posted() + responder_->consumed();
   return std::exchange(work_seen_, work) != work;
+}
+
+bool QueuePair::forfeits_heat() noexcept {
+  if (worked_since_last_asked()) return false;
+  heat_needed_ = std::max(heat_needed_, std::min(heat_needed_ * 4, most_heat_after_idling));
+  return true;
 }
 
 void QueuePair::warm() noexcept {

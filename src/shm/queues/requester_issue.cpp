@@ -222,6 +222,7 @@ Requester::Step Requester::transfer_by_inbox(Request& request, const Work& work,
       link_->note_time();
     };
     if (!link_->push(envelope, sent_, bytes, fill_and_time)) return false;
+    queue_pair_.send_completions().note_served();
     in_inbox_ = true;
     request.end_slot = link_->published();
     news_ |= news_of(header, request.predictable);

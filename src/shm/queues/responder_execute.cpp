@@ -36,8 +36,10 @@ Responder::Outcome Responder::execute(Slot& slot, Header header) noexcept {
     outcome = reject(IBV_WC_REM_INV_REQ_ERR);
   } else {
     outcome = access_memory(packet, target);
-    // A probe has no bytes, and must not keep an idle peer awake.
-    if (header.length != 0 && target.completions != nullptr) target.completions->note_served();
+  }
+  // A probe has no bytes, and must not keep an idle peer awake.
+  if (outcome == Outcome::consumed && header.length != 0 && target.completions != nullptr) {
+    target.completions->note_served();
   }
 
   if (!reliable_ && outcome != Outcome::consumed && running_) {
