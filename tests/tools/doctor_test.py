@@ -208,6 +208,9 @@ class Limits(Case):
     def test_few_descriptors_are_a_warning(self):
         self.assert_finds(self.doctor(setup="ulimit -n 99"), "warning", "descriptors", "99", "ulimit")
 
+    def test_too_few_descriptors_to_open_a_device_are_an_error(self):
+        self.assert_finds(self.doctor(setup="ulimit -n 5"), "error", "device", "", "ulimit -n")
+
     def test_cpus_on_another_numa_node_are_counted_with_their_distance(self):
         cpu = min(os.sched_getaffinity(0))
         files = {}

@@ -6,6 +6,17 @@
 namespace verbena::doctor {
 namespace {
 
+std::optional<Context> check_devices(const std::string& name, Findings& findings) {
+  try {
+    check_drivers(findings);
+    check_ports(findings);
+    return check_choice(name, findings);
+  } catch (const Error& error) {
+    findings.fail("device", error, "Correct the setting, or choose from `verbena devices`.");
+    return std::nullopt;
+  }
+}
+
 std::optional<Secret> check_secret(Findings& findings) {
   try {
     Secret secret = Secret::load();
@@ -50,9 +61,7 @@ class DoctorCommand final : public cli::Command {
     const std::optional<Meeting> meeting = requested_meeting();
 
     Findings findings(style);
-    check_drivers(findings);
-    check_ports(findings);
-    const std::optional<Context> context = check_choice(device_, findings);
+    const std::optional<Context> context = check_devices(device_, findings);
     if (context) {
       check_numa(context->device(), findings);
       check_locked_memory(*context, findings);

@@ -11,7 +11,7 @@
 #include "doctor/findings.hpp"
 
 /// The checks of `verbena doctor`, in the order in which it makes them. A fault of the host becomes
-/// a finding, and is not thrown.
+/// a finding. Only a failure to list the devices, or to open any, is thrown.
 namespace verbena::doctor {
 
 /// Any device but `shm0`.
@@ -22,7 +22,7 @@ void check_drivers(Findings& findings);
 
 void check_ports(Findings& findings);
 /// Opens what a program would, and reports its GID and MTU. An empty name leaves the choice open.
-std::optional<Context> check_choice(const std::string& device, Findings& findings);
+Context check_choice(const std::string& device, Findings& findings);
 
 void check_locked_memory(const Context& context, Findings& findings);
 void check_numa(const Device& device, Findings& findings);

@@ -114,18 +114,13 @@ void check_ports(Findings& findings) {
   }
 }
 
-std::optional<Context> check_choice(const std::string& device, Findings& findings) {
-  try {
-    Context context = open(device);
-    findings.pass("device",
-                  fmt::format("{}: {}", context.name(), why_this_device(context.device(), device)));
-    check_gid(context, findings);
-    check_mtu(context, findings);
-    return context;
-  } catch (const Error& error) {
-    findings.fail("device", error, "Correct the setting, or choose from `verbena devices`.");
-    return std::nullopt;
-  }
+Context check_choice(const std::string& device, Findings& findings) {
+  Context context = open(device);
+  findings.pass("device",
+                fmt::format("{}: {}", context.name(), why_this_device(context.device(), device)));
+  check_gid(context, findings);
+  check_mtu(context, findings);
+  return context;
 }
 
 }  // namespace verbena::doctor
