@@ -5,13 +5,12 @@ VERBENA and TUTORIAL name the programs.
 
 import os
 import re
-import subprocess
 import sys
 import unittest
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from support import ports
+from support import ports, processes
 
 PAGE = Path(__file__).resolve().parents[2] / "docs/tutorial.md"
 PATIENCE = 120
@@ -26,10 +25,7 @@ class Tutorial(unittest.TestCase):
             "127.0.0.1:7471": address,
         }
         words = [meanings.get(word, word) for word in command.removesuffix(" &").split()]
-        process = subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-        self.enterContext(process)
-        self.addCleanup(process.kill)
-        return process
+        return processes.start(self, words)
 
     def run_session(self, lines):
         with ports.reserved_port() as port:

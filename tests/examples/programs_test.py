@@ -3,14 +3,13 @@
 import hashlib
 import os
 import random
-import subprocess
 import sys
 import tempfile
 import unittest
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from support import ports
+from support import ports, processes
 
 EXAMPLES = Path(os.environ["EXAMPLES"])
 os.environ["VERBENA_SECRET"] = "a secret for the examples' tests"
@@ -21,15 +20,7 @@ class Example(unittest.TestCase):
     program = ""
 
     def start(self, *words):
-        process = subprocess.Popen(
-            [EXAMPLES / self.program, *words],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-        self.enterContext(process)
-        self.addCleanup(process.kill)
-        return process
+        return processes.start(self, [EXAMPLES / self.program, *words])
 
     def listen(self, command, *words):
         process = self.start(command, "127.0.0.1:0", *words)

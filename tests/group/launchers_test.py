@@ -14,7 +14,7 @@ import unittest
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from support import ports
+from support import ports, processes
 
 VERBENA, RANK, EXAMPLE = (os.environ[name] for name in ["VERBENA", "RANK_PROGRAM", "EXAMPLE"])
 PATIENCE = 100
@@ -54,10 +54,7 @@ class Case(unittest.TestCase):
             time.sleep(0.01)
 
     def start(self, command, **options):
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
-        self.enterContext(process)
-        self.addCleanup(process.kill)
-        return process
+        return processes.start(self, command, **{"stderr": None} | options)
 
     def write_hosts(self, hosts):
         path = Path(self.enterContext(tempfile.TemporaryDirectory())) / "hosts.json"

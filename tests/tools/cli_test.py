@@ -5,9 +5,13 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import time
 import unittest
 from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from support import processes
 
 VERBENA = os.environ["VERBENA"]
 DEVICE = os.environ.get("VERBENA_DEVICE", "shm0")
@@ -39,12 +43,7 @@ class Case(unittest.TestCase):
         return json.loads(self.output("bench", *words, *BRIEF, "--json"))
 
     def start(self, *words):
-        process = subprocess.Popen(
-            [VERBENA, *words], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-        )
-        self.enterContext(process)
-        self.addCleanup(process.kill)
-        return process
+        return processes.start(self, [VERBENA, *words])
 
     def listen(self, *words):
         listener = self.start("bench", *words, "--listen", "127.0.0.1:0")
