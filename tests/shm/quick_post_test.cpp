@@ -150,8 +150,25 @@ TEST_F(ShmQuickPost, WritesReadsAndAtomicsTouchOnlyTheirBytes) {
   EXPECT_EQ(old[0], 9U);
 }
 
+TEST_F(ShmQuickPost, AKeyThatHasJustWorkedIsRefusedOnceItIsRevoked) {
+  const RemoteBytes whole = target.remote();
+  ASSERT_EQ(sender.run(RcRequest<>().read(in.slice(0, 8), whole)), Status::success);
+  target.revoke();
+  EXPECT_EQ(sender.run(RcRequest<>().write(out.slice(0, 8), whole)), Status::remote_access);
+  EXPECT_THAT(target, Each(std::byte{0}));
+}
+
+TEST_F(ShmQuickPost, AKeyThatHasJustServedAReadNeedNotServeAWrite) {
+  const auto table = pd.allocate(8, Remote::read);
+  const RemoteBytes whole = table.remote();
+  ASSERT_EQ(sender.run(RcRequest<>().read(in.slice(0, 8), whole)), Status::success);
+  EXPECT_EQ(sender.run(RcRequest<>().write(out.slice(0, 8), whole)), Status::remote_access);
+  EXPECT_THAT(table, Each(std::byte{0}));
+}
+
 TEST_F(ShmQuickPost, AWritePastTheEndOfItsRegionChangesNothing) {
   const RemoteBytes whole = target.remote();
+  ASSERT_EQ(sender.run(RcRequest<>().read(in.slice(0, 8), whole)), Status::success);
   const RemoteBytes astride(whole.address() + 60, 8, whole.rkey());
   EXPECT_EQ(sender.run(RcRequest<>().write(out.slice(0, 8), astride)), Status::remote_access);
   EXPECT_THAT(target, Each(std::byte{0}));
@@ -159,6 +176,7 @@ TEST_F(ShmQuickPost, AWritePastTheEndOfItsRegionChangesNothing) {
 
 TEST_F(ShmQuickPost, AMisalignedAtomicChangesNothing) {
   auto old = pd.allocate<std::uint64_t>(1);
+  ASSERT_EQ(sender.run(RcRequest<>().read(old, target.remote())), Status::success);
   RcRequest<> request;
   request.fetch_add(old, target.remote().as<std::uint64_t>(), 1).native().wr.atomic.remote_addr +=
       4;

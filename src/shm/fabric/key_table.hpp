@@ -53,9 +53,8 @@ struct Permit {
   const std::uint64_t stamp = grant.stamp.load(std::memory_order_acquire);
   const std::uint64_t offset = claim.address - grant.start.load(relaxed);
   const std::uint64_t length = grant.length.load(relaxed);
-  if ((stamp & Grant::stamp_of(~0U, claim.rights)) != Grant::stamp_of(claim.key, claim.rights) ||
-      offset > length || claim.bytes > length - offset ||
-      grant.domain.load(relaxed) != claimant.domain) [[unlikely]] {
+  if (!Grant::admits(stamp, claim.key, claim.rights) || offset > length ||
+      claim.bytes > length - offset || grant.domain.load(relaxed) != claimant.domain) [[unlikely]] {
     return {};
   }
   if ((claim.rights & any_remote) != 0) {

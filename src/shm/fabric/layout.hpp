@@ -64,6 +64,9 @@ struct alignas(line_bytes) Grant {
   static constexpr std::uint64_t stamp_of(std::uint32_t key, unsigned rights) {
     return key | std::uint64_t{rights} << 32;
   }
+  static constexpr bool admits(std::uint64_t stamp, std::uint32_t key, unsigned rights) {
+    return (stamp & stamp_of(~0U, rights)) == stamp_of(key, rights);
+  }
 };
 
 /// A key is six bits of generation, an index, and the byte that `ibv_inc_rkey` steps.

@@ -21,6 +21,7 @@ bool Link::attach() noexcept {
   } while (!entry.compare_exchange_weak(seen, (seen & ~mask) | ((seen + 1) & mask)));
 
   inbox_ = inbox;
+  last_grant_ = {};
   if (!open()) detach();
   return attached();
 }

@@ -48,7 +48,10 @@ class Link {
            directory_->aliased.load(std::memory_order_relaxed);
   }
   [[nodiscard]] bool open() const noexcept {
-    return inbox_->terms.open.load(std::memory_order_acquire) && is_alive(*directory_);
+    if (!inbox_->terms.open.load(std::memory_order_acquire)) [[unlikely]] {
+      return false;
+    }
+    return is_alive(*directory_);
   }
   /// Whether the owner is sure to look at all that has been pushed, even if it closes now.
   [[nodiscard]] bool open_after_push() const noexcept {
@@ -171,17 +174,34 @@ class Link {
     std::byte* memory = nullptr;
 
     explicit operator bool() const noexcept { return memory != nullptr; }
+    [[nodiscard]] Place advanced(std::uint64_t bytes) const noexcept {
+      return {grant, stamp, key, heap_offset + bytes, memory + bytes};
+    }
   };
 
-  [[gnu::always_inline]] Place locate(Claim claim) const noexcept {
+  [[gnu::always_inline]] Place locate(Claim claim) noexcept {
     claim.rights |= mappable;
     const Permit permit = check(*directory_, claim, {inbox_->terms.domain, queue_pair_});
     if (!permit) return {};
-    const std::uint64_t offset =
-        permit.grant->heap_offset.load(std::memory_order_relaxed) + permit.offset;
+    const std::uint64_t offset = permit.grant->heap_offset.load(std::memory_order_relaxed);
+    const std::uint64_t length = permit.grant->length.load(std::memory_order_relaxed);
     // The stamp is read again behind the busy flag, which vouches for the fields read before.
     std::atomic_thread_fence(std::memory_order_acquire);
-    return {permit.grant, permit.stamp, claim.key, offset, heap_->at(offset)};
+    const Place whole{permit.grant, permit.stamp, claim.key, offset, heap_->at(offset)};
+    if (!whole) return {};
+    last_grant_ = {whole, claim.address - permit.offset, length};
+    return whole.advanced(permit.offset);
+  }
+
+  /// The same, if the claim lies in the grant that was located last. `access` finds out if that
+  /// has changed since.
+  [[gnu::always_inline]] Place locate_again(Claim claim) const noexcept {
+    const std::uint64_t offset = claim.address - last_grant_.start;
+    if (!Grant::admits(last_grant_.place.stamp, claim.key, claim.rights) ||
+        offset > last_grant_.length || claim.bytes > last_grant_.length - offset) [[unlikely]] {
+      return {};
+    }
+    return last_grant_.place.advanced(offset);
   }
 
   /// Calls `function(std::byte*)` on the first `bytes` of `place`, at most `direct_chunk_bytes`.
@@ -193,7 +213,12 @@ class Link {
       full_fence();
     return behind_busy_flag(
         inbox_->busy, place.key, {place.heap_offset, bytes}, paired_,
-        [&] { return open() && place.grant->stamp.load(std::memory_order_acquire) == place.stamp; },
+        [&] {
+          if (!open()) [[unlikely]] {
+            return false;
+          }
+          return place.grant->stamp.load(std::memory_order_acquire) == place.stamp;
+        },
         [&] {
           function(place.memory);
           std::atomic_thread_fence(std::memory_order_acquire);
@@ -207,7 +232,7 @@ class Link {
     const std::uintptr_t step = address - std::exchange(last_written_, address);
     // One jump, as at the end of a ring, does not break the pattern.
     const bool was_steady = std::exchange(steady_, step == stride_);
-    if (!steady_ && !was_steady) {
+    if (!steady_ && !was_steady) [[unlikely]] {
       stride_ = step;
       return;
     }
@@ -243,6 +268,11 @@ class Link {
   Inbox* inbox_ = nullptr;
   Directory* directory_ = nullptr;
   HeapView* heap_ = nullptr;
+  struct {
+    Place place;
+    std::uint64_t start = 0;
+    std::uint64_t length = 0;
+  } last_grant_;
   std::uintptr_t last_written_ = 0;
   std::uintptr_t stride_ = 0;
   bool steady_ = false;

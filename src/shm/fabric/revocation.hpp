@@ -38,7 +38,8 @@ template <class Permitted, class Function>
   busy.bytes.store(static_cast<std::uint32_t>(chunk.bytes), std::memory_order_relaxed);
   busy.epoch.store(epoch + 1, std::memory_order_release);
   light_fence(paired);
-  const bool allowed = !busy.evicted.load(std::memory_order_relaxed) && permitted();
+  const bool allowed =
+      __builtin_expect(!busy.evicted.load(std::memory_order_relaxed), 1) && permitted();
   if (allowed) [[likely]] {
     access();
   }

@@ -78,8 +78,7 @@ inline void Requester::finish_send(const ibv_send_wr& request) noexcept {
 }
 
 inline void Requester::renew_quick_sends() noexcept {
-  if (quick_sends_ != 0 || !shortcuts_open_ || !idle() || !reliable_ || !link_->paired() ||
-      !link_->terms().advertises) {
+  if (quick_sends_ != 0 || !quick_way_open_ || !idle() || !link_->terms().advertises) {
     return;
   }
   if (reached(receives_taken_, credit_.receives)) return;
@@ -92,15 +91,17 @@ inline bool Requester::access_quickly(const ibv_send_wr& request) noexcept {
   constexpr unsigned right = right_for(operation);
   const unsigned flags = request.send_flags;
   const ibv_sge sge = load_by_field(*request.sg_list);
-  if (!shortcuts_open_ || !reliable_ || !idle() || queue_.room() == 0) [[unlikely]] {
+  if (!quick_way_open_ || !idle() || queue_.room() == 0) [[unlikely]] {
     return false;
   }
+  if (!reliable_ || !link_->paired()) __builtin_unreachable();
   std::byte* local = admit_quickly<operation>(flags, sge, quick_bytes);
   if (local == nullptr || !may_go_directly(right, sge.length)) [[unlikely]] {
     return false;
   }
   const Envelope envelope = envelope_of(request, operation, sge.length);
-  const Link::Place place = link_->locate({envelope.rkey, envelope.address, sge.length, right});
+  const Link::Place place =
+      link_->locate_again({envelope.rkey, envelope.address, sge.length, right});
   if (!place || !access_whole<operation>(request, place, local, sge.length)) [[unlikely]] {
     return false;
   }

@@ -51,6 +51,7 @@ void Requester::review() noexcept {
   shortcuts_open_ = attached() && !link_->terms().wants_times &&
                     queue_pair_.current_state() == IBV_QPS_RTS && queue_pair_.port_is_up() &&
                     !staged_faults && queue_pair_.qp_base.qp_type != IBV_QPT_XRC_SEND;
+  quick_way_open_ = shortcuts_open_ && reliable_ && link_->paired();
   quick_sends_ = 0;
 }
 

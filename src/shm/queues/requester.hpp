@@ -161,6 +161,7 @@ class Requester {
   std::uint32_t longest_quick_send_ = 0;
   bool reliable_;
   bool shortcuts_open_ = false;
+  bool quick_way_open_ = false;
   std::uint8_t news_ = 0;
 
   /// Of the request that is being issued.

@@ -62,31 +62,29 @@ std::span<const ibv_sge> local_list(const ibv_send_wr& request) noexcept {
   return local ? std::span<const ibv_sge>{} : sges_of(request);
 }
 
-decltype(Work::detail) detail_of(const ibv_send_wr& request, ibv_qp_type type) {
+/// In place, since the copy of a temporary would stall on the stores that made it.
+void set_detail(decltype(Work::detail)& detail, const ibv_send_wr& request, ibv_qp_type type) {
+  const ibv_wr_opcode opcode = request.opcode;
   if (type == IBV_QPT_UD) {
     const auto& ud_fields = request.wr.ud;
-    return Destination{static_cast<const AddressHandle*>(ud_fields.ah)->path, ud_fields.remote_qpn,
-                       ud_fields.remote_qkey};
-  }
-  switch (request.opcode) {
-    case IBV_WR_ATOMIC_CMP_AND_SWP:
-    case IBV_WR_ATOMIC_FETCH_AND_ADD:
-      return Operands{request.wr.atomic.compare_add, request.wr.atomic.swap};
-    case IBV_WR_DRIVER1:
-      return *reinterpret_cast<const abi::WideAtomic*>(request.wr.atomic.compare_add);
-    case IBV_WR_LOCAL_INV:
-      return Invalidation{request.invalidate_rkey};
-    case IBV_WR_BIND_MW: {
-      const auto& [window, key, range] = request.bind_mw;
-      return Binding{(window->handle & ~0xffU) | (key & 0xffU),
+    detail.emplace<Destination>(static_cast<const AddressHandle*>(ud_fields.ah)->path,
+                                ud_fields.remote_qpn, ud_fields.remote_qkey);
+  } else if (opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+    detail.emplace<Operands>(request.wr.atomic.compare_add, request.wr.atomic.swap);
+  } else if (opcode == IBV_WR_DRIVER1) {
+    detail = *reinterpret_cast<const abi::WideAtomic*>(request.wr.atomic.compare_add);
+  } else if (opcode == IBV_WR_LOCAL_INV) {
+    detail = Invalidation{request.invalidate_rkey};
+  } else if (opcode == IBV_WR_BIND_MW) {
+    const auto& [window, key, range] = request.bind_mw;
+    detail = Binding{(window->handle & ~0xffU) | (key & 0xffU),
                      window->type,
                      range.mr != nullptr ? range.mr->lkey : 0,
                      range.addr,
                      range.length,
                      range.mw_access_flags};
-    }
-    default:
-      return {};
+  } else {
+    detail.emplace<std::monostate>();
   }
 }
 
@@ -144,17 +142,20 @@ Work& SendQueue::append(const ibv_send_wr& request) {
   const auto sges = local_list(request);
   const std::uint64_t total = total_bytes(sges);
   const auto length = static_cast<std::uint32_t>(total);
-  work.envelope = envelope_of(request, opcode.operation, length);
-  Header& header = work.envelope.header;
+  auto [header, immediate, rkey, address] = envelope_of(request, opcode.operation, length);
   if (request.opcode == IBV_WR_SEND_WITH_INV) header.flags |= Header::with_invalidate;
   if (limits_.type == IBV_QPT_XRC_SEND) {
     header.srq = static_cast<std::uint16_t>(index_of(request.qp_type.xrc.remote_srqn));
   }
+  work.envelope.header = header;
+  store_pair(work.envelope.immediate, immediate, rkey);
+  work.envelope.address = address;
   work.fenced = (request.send_flags & IBV_SEND_FENCE) != 0;
   work.is_inline = (request.send_flags & IBV_SEND_INLINE) != 0;
   work.too_long = total > std::numeric_limits<std::uint32_t>::max();
-  work.detail = detail_of(request, limits_.type);
-  work.sges.assign(sges.begin(), sges.end());
+  set_detail(work.detail, request, limits_.type);
+  work.sges.resize(sges.size());
+  std::ranges::transform(sges, work.sges.begin(), load_by_field);
   if (work.is_inline) {
     work.inline_data.clear();
     for (const ibv_sge& sge : sges) {

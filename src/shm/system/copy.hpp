@@ -12,9 +12,11 @@
 
 namespace verbena::shm {
 
+enum class Order { any, last_byte_last };
+
 namespace detail {
 
-template <class Word>
+template <class Word, Order order>
 VERBENA_PAST_THE_GUARD inline void copy_ends(std::byte* to, const std::byte* from,
                                              std::size_t bytes) noexcept {
   Word first;
@@ -24,7 +26,7 @@ VERBENA_PAST_THE_GUARD inline void copy_ends(std::byte* to, const std::byte* fro
   if (bytes != sizeof(Word)) [[unlikely]] {
     std::memcpy(to, &first, sizeof(Word));
   }
-  std::atomic_thread_fence(std::memory_order_release);
+  if (order == Order::last_byte_last) std::atomic_thread_fence(std::memory_order_release);
   std::memcpy(to + bytes - sizeof(Word), &last, sizeof(Word));
 }
 
@@ -39,17 +41,18 @@ template <class First, class Second>
   std::memcpy(&to, &word, sizeof word);
 }
 
-/// Copies at most 16 bytes. The last byte is stored last, and a whole word in one store.
+/// Copies at most 16 bytes. A whole word goes in one store.
+template <Order order = Order::any>
 [[gnu::always_inline]] inline void copy_small(std::byte* to, const std::byte* from,
                                               std::size_t bytes) noexcept {
   if (bytes >= 8) [[likely]] {
-    detail::copy_ends<std::uint64_t>(to, from, bytes);
+    detail::copy_ends<std::uint64_t, order>(to, from, bytes);
   } else if (bytes >= 4) {
-    detail::copy_ends<std::uint32_t>(to, from, bytes);
+    detail::copy_ends<std::uint32_t, order>(to, from, bytes);
   } else if (bytes >= 2) {
-    detail::copy_ends<std::uint16_t>(to, from, bytes);
+    detail::copy_ends<std::uint16_t, order>(to, from, bytes);
   } else if (bytes == 1) {
-    detail::copy_ends<std::uint8_t>(to, from, bytes);
+    detail::copy_ends<std::uint8_t, order>(to, from, bytes);
   }
 }
 
@@ -69,10 +72,10 @@ template <class Copy>
 [[gnu::always_inline]] inline void copy_last_byte_last(std::byte* to, const std::byte* from,
                                                        std::size_t bytes,
                                                        Copy&& copy_body) noexcept {
-  if (bytes <= 16) return copy_small(to, from, bytes);
+  if (bytes <= 16) return copy_small<Order::last_byte_last>(to, from, bytes);
   const std::size_t body = bytes - 8;
   copy_body(to, from, body);
-  copy_small(to + body, from + body, 8);
+  copy_small<Order::last_byte_last>(to + body, from + body, 8);
 }
 
 /// Copies into memory that another core reads, with ordinary or streaming stores. The first win

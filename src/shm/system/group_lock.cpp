@@ -67,6 +67,7 @@ GroupLock::Core& GroupLock::take() noexcept {
   core.streak = std::exchange(core.last, &self) == &self ? core.streak + 1 : 0;
   if (core.streak >= streak_that_earns_the_bias && has_heavy_fence) core.owner = &self;
   ++self.epoch;
+  light_fence(has_heavy_fence);  // Pairs with the fence before `await_holders`.
   return core.mutex;
 }
 
