@@ -248,6 +248,13 @@ void Reactor::leave(detail::ChannelCore& channel, const Seat& seat) noexcept {
   free_seats_.push_back(seat.index);
 }
 
+void Reactor::claim_events(const std::function<bool(const Channel*)>& claim) {
+  for (detail::ChannelCore* next = first_ready_; next != nullptr;) {
+    detail::ChannelCore& channel = *std::exchange(next, next->next_ready_);
+    if (claim(channel.owner)) remove_ready(channel);
+  }
+}
+
 void Reactor::push_ready(detail::ChannelCore& channel) noexcept {
   if (!shared_ || channel.end_was_reported_ || std::exchange(channel.is_ready_, true)) return;
   channel.previous_ready_ = std::exchange(last_ready_, &channel);

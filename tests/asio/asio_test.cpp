@@ -333,6 +333,31 @@ TEST_P(AsyncObjectTest, ChannelsOfOnePollerWakeEachOnItsOwn) {
   }
 }
 
+TEST_P(AsyncObjectTest, APollersOtherChannelsKeepTheirEvents) {
+  Poller poller(pd);
+  auto [plain, plain_far] = channel_pair({.poller = poller, .token = 7});
+  auto [one, other] = channel_pair({.poller = poller}, {.poller = poller});
+  auto word = pd.allocate<Word>(1);
+  const auto arrival = plain.post_receive(word);
+  plain_far.send(source.slice(0, 1));
+  {
+    AsyncMessenger near(executor, std::move(one));
+    AsyncMessenger far(executor, std::move(other));
+    for (Word i = 0; i < 3; ++i) {
+      Outcome<std::optional<std::size_t>> receive;
+      Outcome<> send;
+      far.async_receive(copy.slice(i, 1), receive.handler());
+      near.async_send(source.slice(i, 1), send.handler());
+      run();
+      EXPECT_EQ(copy[i], source[i]);
+    }
+  }
+  const auto event = poller.wait(patience);
+  ASSERT_TRUE(event);
+  EXPECT_EQ(event->token, 7U);
+  EXPECT_TRUE(arrival.done());
+}
+
 TEST_P(AsyncObjectTest, EachKindOfTokenGetsItsKindOfFailure) {
   auto [a, b] = channels();
   const RemoteBytes short_span = target.remote()[0];

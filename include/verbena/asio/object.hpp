@@ -32,7 +32,7 @@ class AsyncObject {
   template <std::invocable<Subject&> Function>
   auto apply(Function&& function) {
     const auto held = attached_->driver()->lock();
-    attached_->driver()->stir();  // The turn that this queues waits for the lock.
+    attached_->stir();  // The turn that this queues waits for the lock.
     return function(attached_->subject());
   }
 

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include <verbena/channel/checked.hpp>
@@ -12,6 +13,7 @@
 
 namespace verbena {
 
+class Channel;
 class Poller;
 
 namespace detail {
@@ -43,7 +45,8 @@ class Reactor {
   /// microseconds, yields the core for some more, and then sleeps until a completion, the next
   /// probe, or input on `also_readable`. It cancels nothing.
   ///
-  /// A request's completion is only sure to come once its `Pending` or `Scope` has been tested.
+  /// A request's completion is only sure to come once its `Pending` or `Scope` has been tested or
+  /// prompted.
   template <std::predicate Done>
   bool wait_until(Done&& done, Deadline deadline = {}, int also_readable = -1,
                   CallSite site = caller()) {
@@ -67,6 +70,12 @@ class Reactor {
     const detail::Call call(*this, site);
     return prepare_to_sleep();
   }
+
+  /// Whether it is a `Poller`'s.
+  bool is_shared() const noexcept { return shared_; }
+  /// Calls `claim` for each channel that has an event waiting at the poller, which drops those
+  /// for which it returns true. The function must not use the channels.
+  void claim_events(const std::function<bool(const Channel*)>& claim);
 
  private:
   friend class detail::ChannelCore;

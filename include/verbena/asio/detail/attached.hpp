@@ -26,7 +26,10 @@ class Attached {
       : executor_(executor), subject_(std::move(subject)), service_(Service::of(executor)) {
     const Source source = SubjectTraits<Subject>::source(this->subject());
     descriptor_ = source.descriptor;
+    identity_ = source.identity;
     driver_ = service_.attach(executor, source);
+    const auto held = driver_->lock();
+    driver_->enrol(identity_, lanes_);
   }
   Attached(const Attached&) = delete;
   Attached& operator=(const Attached&) = delete;
@@ -36,6 +39,7 @@ class Attached {
   ~Attached() {  // NOLINT(bugprone-exception-escape): only for want of memory to post a handler.
     const auto held = driver_->lock();
     service_.detach(descriptor_);
+    driver_->forget(identity_);
     subject_.reset();
     clear(Withdrawal::destroyed);
   }
@@ -47,10 +51,12 @@ class Attached {
 
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): only the destructor empties it.
   Subject& subject() noexcept { return *subject_; }
-  Lane& lane(Direction direction) noexcept { return direction == Direction::out ? out_ : in_; }
+  Lane& lane(Direction direction) noexcept { return lanes_[static_cast<std::size_t>(direction)]; }
   void clear(Withdrawal reason) {
-    driver_->clear(out_, reason);
-    driver_->clear(in_, reason);
+    for (Lane& lane : lanes_) driver_->clear(lane, reason);
+  }
+  void stir() {
+    for (Lane& lane : lanes_) driver_->stir(lane);
   }
 
   /// What an operation fails with when it has been withdrawn.
@@ -81,9 +87,9 @@ class Attached {
   std::optional<Subject> subject_;
   Service& service_;
   int descriptor_ = -1;
+  const void* identity_ = nullptr;
   std::shared_ptr<Driver> driver_;
-  Lane out_;
-  Lane in_;
+  Lanes lanes_;
 };
 
 }  // namespace verbena::inline VERBENA_ASIO_NAMESPACE::async_detail

@@ -11,15 +11,21 @@
 /// first waits for room.
 namespace verbena::inline VERBENA_ASIO_NAMESPACE::async_detail {
 
-inline Source source_of(Reactor& reactor) {
-  return {.descriptor = reactor.descriptor(),
-          .poll = [&reactor] { return reactor.poll(), reactor.progress(); },
-          .arm = [&reactor] { return reactor.arm(); }};
+inline Source source_of(const Channel& channel) {
+  Reactor& reactor = channel.reactor();
+  Source source{.descriptor = reactor.descriptor(),
+                .poll = [&reactor] { return reactor.poll(), reactor.progress(); },
+                .arm = [&reactor] { return reactor.arm(); },
+                .identity = &channel};
+  if (reactor.is_shared()) {
+    source.offer_news = [&reactor](const auto& claim) { reactor.claim_events(std::cref(claim)); };
+  }
+  return source;
 }
 
 template <>
 struct SubjectTraits<Channel> {
-  static Source source(Channel& channel) { return source_of(channel.reactor()); }
+  static Source source(Channel& channel) { return source_of(channel); }
   static Error::Details peer(const Channel& channel) {
     return {.peer = channel.peer(), .rank = channel.rank()};
   }

@@ -3,11 +3,14 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <unordered_map>
 #include <vector>
 
 #include <verbena/asio/detail/waiter.hpp>
@@ -27,7 +30,14 @@ struct Source {
   std::function<std::uint64_t()> poll;
   /// After this, news makes the descriptor readable. Returns when to wake at the latest.
   std::function<Deadline()> arm;
+  /// Where many subjects share the descriptor: offers the `identity` of each that has had news,
+  /// until the function claims it. Without it, any news has all operations tried.
+  std::function<void(const std::function<bool(const void*)>&)> offer_news;
+  const void* identity = nullptr;
 };
+
+/// One subject's, for its two directions.
+using Lanes = std::array<Lane, 2>;
 
 /// The one wait loop, for all operations that share a descriptor: any of them may take the
 /// completion that another waits for. It polls in short turns, between which the executor runs
@@ -43,6 +53,9 @@ class Driver : public std::enable_shared_from_this<Driver> {
         timer_(executor) {}
 
   [[nodiscard]] std::unique_lock<std::recursive_mutex> lock() { return std::unique_lock(mutex_); }
+
+  void enrol(const void* identity, Lanes& lanes) { subjects_[identity] = &lanes; }
+  void forget(const void* identity) noexcept { subjects_.erase(identity); }
 
   /// Takes the operation over.
   void submit(Lane& lane, Waiter& waiter) {
@@ -60,14 +73,15 @@ class Driver : public std::enable_shared_from_this<Driver> {
     using Type = asio::cancellation_type;
     if (waiter.lane == nullptr) return;
     if ((type & (waiter.is_committed() ? Type::terminal : Type::all)) == Type::none) return;
+    stir(*waiter.lane);
     withdraw(waiter, Withdrawal::cancelled);
-    stir();
   }
 
   /// Withdraws all of a lane's operations, and forgets the lane.
   void clear(Lane& lane, Withdrawal reason) {
     lane.for_each([&](Waiter& waiter) { withdraw(waiter, reason); });
     if (std::exchange(lane.is_listed, false)) std::erase(lanes_, &lane);
+    if (std::exchange(lane.is_due, false)) std::erase(due_, &lane);
     stir();
   }
 
@@ -76,6 +90,12 @@ class Driver : public std::enable_shared_from_this<Driver> {
     has_news_ = true;
     wake();
     queue_turn();
+  }
+
+  /// The same, and that this lane may be able to go on without any news.
+  void stir(Lane& lane) {
+    make_due(lane);
+    stir();
   }
 
   /// Withdraws every operation without completing it, and hands them over.
@@ -130,6 +150,29 @@ class Driver : public std::enable_shared_from_this<Driver> {
     });
   }
 
+  void make_due(Lane& lane) {
+    if (!source_.offer_news || lane.oldest() == nullptr || lane.is_due) return;
+    due_.push_back(&lane);
+    lane.is_due = true;
+  }
+
+  /// So a message costs the same however many idle subjects share the descriptor.
+  void advance_those_with_news() {
+    if (!source_.offer_news) return advance_all();
+    source_.offer_news([this](const void* identity) {
+      const auto found = subjects_.find(identity);
+      if (found == subjects_.end()) return false;
+      for (Lane& lane : *found->second) make_due(lane);
+      return true;
+    });
+    while (!due_.empty()) {
+      Lane& lane = *due_.front();
+      due_.pop_front();
+      lane.is_due = false;
+      advance(lane);
+    }
+  }
+
   void queue_turn() {
     if (waiting_ == 0 || std::exchange(turn_is_queued_, true)) return;
     asio::defer(executor_, [self = shared_from_this()] {
@@ -144,7 +187,7 @@ class Driver : public std::enable_shared_from_this<Driver> {
     if (source_.poll) poll();
     const Clock::time_point now = Clock::now();
     if (has_news_) idle_since_ = now;
-    if (std::exchange(has_news_, false) || !source_.poll) advance_all();
+    if (std::exchange(has_news_, false) || !source_.poll) advance_those_with_news();
     if (now >= next_deadline_.when()) expire(now);
 
     if (waiting_ == 0 || turn_is_queued_) return;
@@ -167,7 +210,7 @@ class Driver : public std::enable_shared_from_this<Driver> {
       lane->for_each([&](Waiter& waiter) {
         if (now >= waiter.deadline.when()) {
           withdraw(waiter, Withdrawal::timed_out);
-          stir();
+          stir(*lane);
         } else {
           next_deadline_ = std::min(next_deadline_, waiter.deadline);
         }
@@ -212,6 +255,9 @@ class Driver : public std::enable_shared_from_this<Driver> {
 
   /// Every lane with operations, and some that have just emptied.
   std::vector<Lane*> lanes_;
+  /// Those that the next turn tries, if the source offers news.
+  std::deque<Lane*> due_;
+  std::unordered_map<const void*, Lanes*> subjects_;
   std::size_t waiting_ = 0;
   /// No later than any operation's.
   Deadline next_deadline_;

@@ -12,7 +12,7 @@ namespace verbena::inline VERBENA_ASIO_NAMESPACE::async_detail {
 
 template <>
 struct SubjectTraits<Messenger> {
-  static Source source(Messenger& messenger) { return source_of(messenger.reactor()); }
+  static Source source(Messenger& messenger) { return source_of(messenger.channel()); }
   static Error::Details peer(const Messenger& messenger) {
     return SubjectTraits<Channel>::peer(messenger.channel());
   }

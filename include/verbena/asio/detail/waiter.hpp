@@ -76,8 +76,9 @@ class Lane {
     for (Waiter* next = oldest_; next != nullptr;) visit(*std::exchange(next, next->next_));
   }
 
-  /// Whether its driver lists it.
+  /// Whether its driver lists it, and whether among those to try next.
   bool is_listed = false;
+  bool is_due = false;
 
  private:
   Waiter* oldest_ = nullptr;
