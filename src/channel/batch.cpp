@@ -86,7 +86,7 @@ void ChannelBatch::post(bool signal_last) {
   release_staged();
 
   requests_[count - 1].next = nullptr;
-  if (signal_last) requests_[count - 1].send_flags |= IBV_SEND_SIGNALED;
+  if (signal_last) core_.signal_due_ = core_.sends.posted + count;  // And on none before it.
   for (std::size_t i = 0; i < count; ++i) {
     ibv_send_wr& request = requests_[i];
     const auto [operation, bytes] = staged_[i];

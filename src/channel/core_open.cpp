@@ -21,9 +21,13 @@ constexpr std::uint32_t default_poller_depth = 60;
 constexpr std::uint32_t soft_roce_poller_sends = 30;
 constexpr std::uint32_t default_slices = 4;
 constexpr std::uint32_t most_depth = 1U << 24;
-constexpr std::uint32_t longest_signal_interval = 64;
 
 static_assert(most_depth < RequestId::sequence_mask);
+
+/// As seldom as perftest where the queue is deep enough, and else so that it stays mostly full.
+std::uint32_t signal_interval_for(std::uint32_t depth) {
+  return depth >= default_depth ? 100 : std::max(depth / 4, 1U);
+}
 
 [[noreturn]] void refuse_options(std::string cause) {
   throw Error(Errc::invalid_argument, {.operation = "create a channel", .cause = std::move(cause)});
@@ -130,8 +134,8 @@ void ChannelCore::open(const ChannelEndpoint& remote) {
 
   // Without probes, nothing could reveal the end of an unsignalled request.
   const bool can_probe = remote.queue_pair.allows_writes || probe_ == Probe::always;
-  if (can_probe) signal_interval_ = std::clamp(sends.depth / 4, 1U, longest_signal_interval);
-  signal_due_ = signal_interval_;
+  if (can_probe) longest_signal_interval_ = signal_interval_for(sends.depth);
+  signal_due_ = signal_interval_ = longest_signal_interval_;
   if (!can_probe) probe_ = Probe::never;
   if (probe_ == Probe::always) peer_is_ready = true;
 }

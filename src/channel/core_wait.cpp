@@ -53,6 +53,8 @@ bool ChannelCore::outcome(Operation operation, Sequence sequence) {
 }
 
 void ChannelCore::mark_tail(Operation operation) {
+  // The next burst is likely to be as long, and a signal on its last request spares the probe.
+  signal_every(std::clamp<Sequence>(sends.posted - sends.completed, 1, longest_signal_interval_));
   if (const int error = post_probe()) end(ChannelState::failed, refusal(operation, error));
 }
 

@@ -90,19 +90,19 @@ void MultiScope::post_all(std::span<const Rank> peers, Slices from, SendOptions 
 }
 
 bool MultiScope::test_all() {
-  bool all_ended = true;
-  for (const Rank peer : table_->used) {
-    unless_failed(peer, [&](Scope& scope) { all_ended &= scope.test(); });
-  }
-  if (all_ended && failure_) throw Error(*failure_);
-  return all_ended;
+  const std::vector<Rank>& used = table_->used;
+  for (const Rank peer : used) (*this)[peer].prompt();
+  // One poll takes only so many completions, and there may be one for each peer.
+  for (std::size_t polls = 0; polls < used.size() && reactor().poll();) ++polls;
+  if (!std::ranges::all_of(used, [this](Rank peer) { return (*this)[peer].done(); })) return false;
+  await_all();
+  return true;
 }
 
 void MultiScope::settle() {
   const std::vector<Rank>& used = table_->used;
-  // Testing asks for the completions, so that all are on their way before the first is awaited.
-  for (const Rank peer : used)
-    unless_failed(peer, [](Scope& scope) { std::ignore = scope.test(); });
+  // All completions are then on their way before the first is awaited.
+  for (const Rank peer : used) (*this)[peer].prompt();
   std::size_t ended = 0;
   const auto all_ended = [&] {
     while (ended < used.size() && (*this)[used[ended]].done()) ++ended;

@@ -4,6 +4,7 @@ target_link_libraries(plain_peer PRIVATE PkgConfig::ibverbs)
 set_target_properties(plain_peer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 verbena_add_test(channel
+  device_view_test.cpp
   foreign_test.cpp
   listener_test.cpp
   operations_test.cpp

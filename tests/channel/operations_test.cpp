@@ -185,27 +185,6 @@ TEST_P(Operations, ABatchMixesOperations) {
   EXPECT_EQ(table[9], 103U);
 }
 
-TEST_P(Operations, SixtyFourWritesInABatchRingOnceAndCompleteAtMostTwice) {
-  reconnect({.probe = Probe::never});
-  near.write(words.slice(0, 1), table.remote());
-  const ChannelCounters before = near.counters();
-  near.batch([&](ChannelBatch& batch) {
-    for (std::size_t i = 0; i < 64; ++i) batch.write(words.slice(i, 1), table.remote()[i]);
-  });
-  EXPECT_EQ(near.counters().work_requests - before.work_requests, 64U);
-  EXPECT_EQ(near.counters().doorbells - before.doorbells, 1U);
-  EXPECT_LE(near.counters().completions - before.completions, 2U);
-}
-
-TEST_P(Operations, AStreamSignalsOneRequestIn64AndMarksOnlyItsTail) {
-  reconnect({.probe = Probe::never});
-  near.scope([&](Scope& scope) {
-    for (int i = 0; i < 650; ++i) scope.write(words.slice(0, 1), table.remote());
-  });
-  EXPECT_EQ(near.counters().completions, 11U);
-  EXPECT_EQ(near.counters().probes, 1U);
-}
-
 TEST_P(Operations, FlushWaitsForAllThatWasPosted) {
   Pending<> write = near.post_write(words, table.remote());
   EXPECT_FALSE(write.done());

@@ -115,6 +115,15 @@ class ChannelCore {
   /// These return whether it has succeeded, throw if it has failed, and cancel nothing.
   bool test(Operation operation, Sequence sequence);
   bool watch(Operation operation, Sequence sequence, Deadline deadline);
+  /// Makes sure that a completion will tell of this request's end. The channel must be open.
+  void ask_for_completion(Operation operation, Sequence sequence) {
+    if (operation == Operation::receive) return;
+    if (has_unsignalled(sequence)) {
+      mark_tail(operation);
+    } else if (last_request() > sends.completed + signal_interval_) {
+      signal_every(longest_signal_interval_);  // The bursts have grown, or become a stream.
+    }
+  }
   /// Ends the channel unless the requests up to these turn out to have finished.
   void cancel(Sequence send, Sequence receive) noexcept;
 
@@ -208,10 +217,10 @@ class ChannelCore {
   Sequence number_probe(ibv_send_wr& request) noexcept;
   /// Returns an `errno` value, or zero.
   int post_probe() noexcept;
-  void ask_for_completion(Operation operation, Sequence sequence) {
-    if (operation != Operation::receive && has_unsignalled(sequence)) mark_tail(operation);
-  }
   void mark_tail(Operation operation);
+  void signal_every(Sequence interval) noexcept {
+    signal_due_ += interval - std::exchange(signal_interval_, interval);
+  }
   [[gnu::cold]] void time_out(Operation operation, Sequence sequence);
   bool outcome(Operation operation, Sequence sequence);
   bool has_unsignalled(Sequence sequence) const noexcept {
@@ -295,6 +304,7 @@ class ChannelCore {
 
   std::uint32_t max_slices_ = 0;
   std::uint32_t max_read_slices_ = 0;
+  Sequence longest_signal_interval_ = 1;
   Probe probe_;
   Sequence last_probe_ = 0;
   Sequence before_last_probe_ = 0;

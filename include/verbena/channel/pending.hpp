@@ -78,8 +78,14 @@ class Pending {
   }
 
   /// Whether it is known to have ended, well or badly, so that `wait` will not block. It does not
-  /// poll, and suits `Reactor::wait_until` once `test` has been called.
+  /// poll, and suits `Reactor::wait_until` once `test` or `prompt` has been called.
   bool done() const noexcept { return has_succeeded() || !core_->is_open(); }
+
+  /// Makes sure that its end will be reported, as `test` does, but does not poll.
+  void prompt(CallSite site = caller()) {
+    const detail::Call call(*core_, site);
+    if (!done()) core_->ask_for_completion(operation(), sequence_);
+  }
 
   /// Gives the memory back. Unless the request has finished, that ends the channel.
   void cancel() noexcept {

@@ -124,6 +124,12 @@ class Scope {
     return test_all();
   }
   bool done() const noexcept { return has_succeeded() || !core_.is_open(); }
+  void prompt(CallSite site = caller()) {
+    const detail::Call call(core_, site);
+    if (last_send_ > core_.sends.completed && core_.is_open()) {
+      core_.ask_for_completion(Operation::transfer, last_send_);
+    }
+  }
   /// Afterwards `wait` has nothing to report.
   void cancel() noexcept;
 

@@ -7,6 +7,7 @@
 #include <optional>
 #include <ranges>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include <verbena/channel/poller.hpp>
@@ -171,16 +172,16 @@ class MultiChannel {
     if (std::ranges::none_of(handles, [](auto& handle) { return static_cast<bool>(handle); })) {
       return std::nullopt;
     }
-    // A scope's sends report their end only once they have been tested.
     for (auto& handle : handles) {
-      try {
-        if (handle && handle.test()) break;
-      } catch (const Error&) {
-        break;
-      }
+      if (handle) handle.prompt();
     }
+    Reactor& reactor = poller_.reactor();
     bool found = false;
-    poller_.reactor().wait_until([&] { return found = found || has_ended(); }, deadline);
+    std::optional<std::uint64_t> looked_at;
+    const auto has_news = [&] {
+      return std::exchange(looked_at, reactor.progress()) != reactor.progress();
+    };
+    reactor.wait_until([&] { return found = found || (has_news() && has_ended()); }, deadline);
     return found ? std::optional(last_ended_) : std::nullopt;
   }
 
