@@ -37,7 +37,7 @@ const Need shared_page{
              pages;
     }};
 
-const Need shared_mib{"shared pages", [] { return shared_page.us() * (mib / page_bytes); }};
+const Need shared_mib{"shared pages", [] { return shared_page.us() * mib / page_bytes; }};
 
 /// Withdraws a key from a peer that takes no fence.
 const Need fence{

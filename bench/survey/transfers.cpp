@@ -163,6 +163,12 @@ class ChannelWay final : public Way {
   std::vector<Pending<>> unpolled_;
 };
 
+template <class T>
+T expected(std::optional<T> message) {
+  if (!message) throw std::runtime_error("the other side has ended its stream");
+  return *std::move(message);
+}
+
 enum class Call { send, send_in_place, reserve, batch, borrow, receive_bytes };
 
 class MessengerWay final : public Way {
@@ -185,9 +191,9 @@ class MessengerWay final : public Way {
 
   std::span<const std::byte> receive(std::uint64_t message) override {
     keep_sending_up_to(message);
-    if (call_ == Call::borrow) return messenger_.borrow().value();
-    if (call_ == Call::receive_bytes) return bytes_ = messenger_.receive_bytes().value();
-    return side_.inbox(message).slice(0, messenger_.receive(side_.inbox(message)).value());
+    if (call_ == Call::borrow) return expected(messenger_.borrow());
+    if (call_ == Call::receive_bytes) return bytes_ = expected(messenger_.receive_bytes());
+    return side_.inbox(message).slice(0, expected(messenger_.receive(side_.inbox(message))));
   }
 
  private:
