@@ -82,7 +82,8 @@ void ChannelCore::complete_unusual(const ibv_wc& completion) noexcept {
   if (completion.status == IBV_WC_SUCCESS) {
     // An empty message is the user's, unless it follows the last one that a farewell counts.
     const std::optional<Sequence> messages = farewell();
-    if (!messages || receives.completed < *messages) return record_arrival(completion);
+    if (!messages || receives.completed < *messages)
+      return record_arrival(receives.completed + 1, completion);
   }
   WorkQueue& queue = queue_of(id.operation());
   const bool is_first = queue.flushed <= queue.completed;

@@ -1,6 +1,5 @@
 #include <sys/eventfd.h>
 
-#include <fstream>
 #include <iostream>
 #include <map>
 #include <optional>
@@ -11,19 +10,13 @@
 #include "channel/fixture.hpp"
 #include "net/event_set.hpp"
 #include "net/stranger.hpp"
+#include "support/census.hpp"
 
 namespace verbena::test {
 namespace {
 
 using namespace std::chrono_literals;
 using Kind = PollEvent::Kind;
-
-std::size_t resident_bytes() {
-  std::size_t total = 0;
-  std::size_t resident = 0;
-  std::ifstream("/proc/self/statm") >> total >> resident;
-  return resident * static_cast<std::size_t>(::getpagesize());
-}
 
 class Pollers : public DeviceTest {
  protected:

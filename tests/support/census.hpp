@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dirent.h>
+#include <unistd.h>
 
 #include <cstddef>
 #include <fstream>
@@ -19,6 +20,13 @@ inline std::size_t count_entries(const char* folder, std::string_view word = {})
     count += name != "." && name != ".." && name.find(word) != name.npos ? 1U : 0U;
   }
   return count;
+}
+
+inline std::size_t resident_bytes() {
+  std::size_t total = 0;
+  std::size_t resident = 0;
+  std::ifstream("/proc/self/statm") >> total >> resident;
+  return resident * static_cast<std::size_t>(::getpagesize());
 }
 
 /// What this process holds of the things that a device could leak.

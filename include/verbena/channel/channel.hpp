@@ -58,7 +58,7 @@ class Channel {
     const detail::Call call(*core_, site);
     detail::ChannelCore& core = *core_;
     const auto [sequence, result] = core.post_receive(into, deadline);
-    core.await(Operation::receive, sequence, deadline);
+    core.await_newest(Operation::receive, sequence, deadline);
     return static_cast<Received>(result->value);
   }
 

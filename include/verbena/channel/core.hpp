@@ -101,9 +101,13 @@ class ChannelCore {
     sends.awaited = std::max(sends.awaited, sequence);
   }
   [[gnu::always_inline]] void await_receive(Sequence sequence, Deadline deadline) {
-    // For a lone receive that is complete already, one poll saves setting up a wait.
-    if (sequence > receives.completed &&
-        (receives.completed + 1 != receives.posted || !poll_for_receive())) {
+    if (sequence > receives.completed) {
+      // For a lone receive that is complete already, one poll saves setting up a wait.
+      if (receives.completed + 1 == receives.posted && is_open() &&
+          poll_for(Operation::receive, sequence)) [[likely]] {
+        receives.awaited = sequence;
+        return;
+      }
       finish(Operation::receive, sequence, deadline);
     }
     receives.awaited = std::max(receives.awaited, sequence);
@@ -231,16 +235,16 @@ class ChannelCore {
   [[gnu::always_inline]] inline void complete(const ibv_wc& completion) noexcept;
   void complete_all(std::span<const Completion> completions) noexcept;
   void complete_unusual(const ibv_wc& completion) noexcept;
-  /// Each takes at most one completion, and returns whether it is the one that was hoped for.
-  [[gnu::always_inline]] inline bool poll_for_sent(Operation operation, Sequence sequence);
-  [[gnu::always_inline]] inline bool poll_for_receive();
+  /// Takes at most one completion of an open channel, and returns whether it is that request's.
+  [[gnu::always_inline]] inline bool poll_for(Operation operation, Sequence sequence);
   [[gnu::always_inline]] inline void record_sent(Sequence sequence) noexcept;
   [[gnu::always_inline]] static bool is_usual_arrival(const ibv_wc& completion) noexcept {
     return completion.status == IBV_WC_SUCCESS &&
            RequestId{completion.wr_id}.operation() == Operation::receive &&
            completion.byte_len != 0;
   }
-  [[gnu::always_inline]] inline void record_arrival(const ibv_wc& completion) noexcept;
+  [[gnu::always_inline]] inline void record_arrival(Sequence sequence,
+                                                    const ibv_wc& completion) noexcept;
   void attend(RequestId completed) noexcept;
   void check_on_peer();
   bool is_peer_ready() const noexcept {

@@ -167,37 +167,25 @@ inline ChannelCore::AtomicSlot& ChannelCore::post_atomic(ibv_wr_opcode opcode,
 
 inline void ChannelCore::await_newest(Operation operation, Sequence sequence, Deadline deadline) {
   // The request may be complete already, and then one poll saves setting up a wait.
-  if (!poll_for_sent(operation, sequence)) [[unlikely]] {
+  if (!poll_for(operation, sequence)) [[unlikely]] {
     finish(operation, sequence, deadline);
   }
-  sends.awaited = sequence;
+  queue_of(operation).awaited = sequence;
 }
 
-inline bool ChannelCore::poll_for_sent(Operation operation, Sequence sequence) {
+inline bool ChannelCore::poll_for(Operation operation, Sequence sequence) {
+  const bool is_receive = operation == Operation::receive;
   ibv_wc completion;
   if (ibv_poll_cq(cq_, 1, &completion) <= 0) return false;
-  if (completion.wr_id == RequestId::make(id_base_, sequence, operation) &&
-      completion.status == IBV_WC_SUCCESS && !needs_attention_) [[likely]] {
-    record_sent(sequence);
-    ++reactor_->batches_;
-    return true;
+  if (completion.wr_id != RequestId::make(id_base_, sequence, operation) ||
+      completion.status != IBV_WC_SUCCESS || (is_receive && completion.byte_len == 0) ||
+      needs_attention_) [[unlikely]] {
+    reactor_->dispatch(completion);
+    return false;
   }
-  reactor_->dispatch(completion);
-  return false;
-}
-
-inline bool ChannelCore::poll_for_receive() {
-  ibv_wc completion;
-  if (!is_open() || ibv_poll_cq(cq_, 1, &completion) <= 0) return false;
-  if (completion.wr_id == RequestId::make(id_base_, receives.completed + 1, Operation::receive) &&
-      completion.status == IBV_WC_SUCCESS && completion.byte_len != 0 && !needs_attention_)
-      [[likely]] {
-    record_arrival(completion);
-    ++reactor_->batches_;
-    return true;
-  }
-  reactor_->dispatch(completion);
-  return false;
+  is_receive ? record_arrival(sequence, completion) : record_sent(sequence);
+  ++reactor_->batches_;
+  return true;
 }
 
 inline void ChannelCore::record_sent(Sequence sequence) noexcept {
@@ -209,7 +197,7 @@ inline void ChannelCore::record_sent(Sequence sequence) noexcept {
 inline void ChannelCore::complete(const ibv_wc& completion) noexcept {
   const RequestId id{completion.wr_id};
   if (is_usual_arrival(completion)) [[likely]] {
-    record_arrival(completion);
+    record_arrival(receives.completed + 1, completion);
   } else if (completion.status == IBV_WC_SUCCESS && id.operation() != Operation::receive) {
     record_sent(id.sequence(sends.completed));
   } else {
@@ -220,8 +208,9 @@ inline void ChannelCore::complete(const ibv_wc& completion) noexcept {
   }
 }
 
-inline void ChannelCore::record_arrival(const ibv_wc& completion) noexcept {
-  arrival(++receives.completed).value = Arrival::of(completion);
+inline void ChannelCore::record_arrival(Sequence sequence, const ibv_wc& completion) noexcept {
+  receives.completed = sequence;
+  arrival(sequence).value = Arrival::of(completion);
   ++receives.limit;
   counters_.bytes_received += completion.byte_len;
 }

@@ -75,7 +75,7 @@ class MessengerLink {
   /// Polls for a request, briefly, and else ends the channel. Returns whether it succeeded.
   bool settle(Sequence request) noexcept {
     if (request > core_.sends.completed && is_open() &&
-        !core_.poll_for_sent(Operation::write, request)) {
+        !core_.poll_for(Operation::write, request)) {
       core_.reactor().poll();
     }
     return request <= core_.sends.completed || settle_slowly(request);

@@ -1,9 +1,12 @@
 #include <sys/mman.h>
 
+#include <iostream>
+
 #include <verbena/channel/listener.hpp>
 #include <verbena/channel/poller.hpp>
 
 #include "channel/messenger/fixture.hpp"
+#include "support/census.hpp"
 
 namespace verbena::test {
 namespace {
@@ -29,6 +32,32 @@ class MessengerPeers : public DeviceTest {
   }
 };
 VERBENA_ON_DEVICE(MessengerPeers);
+
+TEST_P(MessengerPeers, AnIdleConnectionTakesAtMost256KiB) {
+  if (!on_shm0()) GTEST_SKIP() << "another device's driver sizes the queues as it likes";
+  constexpr std::size_t count = 50;
+  const auto open_all = [](SideChannel& side) {
+    const auto own_pd = open_device().allocate_pd();
+    std::vector<Messenger> all;
+    for (std::size_t i = 0; i < count; ++i) {
+      all.emplace_back(channel_over(side, own_pd)).send(message_of(1000, i), patience);
+      EXPECT_TRUE(same(required(all.back().receive_bytes(patience)), message_of(1000, i)));
+    }
+    return all;
+  };
+  ChildProcess child([&](SideChannel& parent) {
+    const auto all = open_all(parent);
+    parent.meet();
+  });
+  [[maybe_unused]] const std::size_t before = resident_bytes();
+  const auto all = open_all(child);
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)  // They have memory of theirs.
+  const std::size_t bytes_each = (resident_bytes() - before) / count;
+  std::cout << "resident bytes for each messenger: " << bytes_each << '\n' << std::flush;
+  EXPECT_LE(bytes_each, 256U << 10);
+#endif
+  child.meet();
+}
 
 /// A long range in little memory: the same few pages, mapped again and again.
 class Mirrors {
