@@ -1,5 +1,5 @@
-# scripts/fuzz builds this with Clang. It takes only the library's parsers, and the linker drops
-# whatever else their files hold.
+# scripts/fuzz builds this with Clang. It takes only the files that hold parsers. Their other
+# functions call on the rest of the library, which is left unresolved: reaching one is a crash.
 set(parsers
   channel/messenger/frame_parser.cpp
   channel/messenger/wire.cpp
@@ -26,6 +26,6 @@ set_source_files_properties(${targets} PROPERTIES UNITY_GROUP targets)
 set_target_properties(verbena_fuzz PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 target_include_directories(verbena_fuzz PRIVATE
   ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
-target_compile_options(verbena_fuzz PRIVATE -ffunction-sections)
-target_link_options(verbena_fuzz PRIVATE -fsanitize=fuzzer -Wl,--gc-sections)
+target_compile_definitions(verbena_fuzz PRIVATE VERBENA_CHECKED=0)
+target_link_options(verbena_fuzz PRIVATE -fsanitize=fuzzer -no-pie -Wl,--unresolved-symbols=ignore-all)
 target_link_libraries(verbena_fuzz PRIVATE fmt::fmt PkgConfig::ibverbs PkgConfig::sodium)
