@@ -58,6 +58,8 @@ def with_tables(page: str, every: list[Rounds]) -> str:
         raise Failure(f"the page has no line <!-- compare {min(homeless)} -->")
 
     def table(match: re.Match[str]) -> str:
+        if match[1] == "chart":
+            return f"{match[1]}{match[2]}![Verbena's speed over each peer's](performance.svg)\n"
         own = [rounds for rounds in every if section_of(rounds) == match[1]]
         form: Callable[[list[Rounds]], str] = grid if match[1] == "operations" else listing
         return match[1] + match[2] + (form(own) if own else "Not measured.\n")
