@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <fstream>
+#include <memory>
 
 #include <verbena/verbena.hpp>
 
@@ -22,8 +23,9 @@ class TwoHosts : public ::testing::Test {
     const Address side("198.51.100.1", 7470);
     const net::LinkOptions options{
         .purpose = ::testing::UnitTest::GetInstance()->current_test_info()->name()};
-    side_ = is_first ? net::Acceptor(side, options).accept(4 * patience)
-                     : net::Dialer(side, options, IfAbsent::retry).finish(4 * patience);
+    side_ = std::make_unique<net::Link>(
+        is_first ? net::Acceptor(side, options).accept(4 * patience)
+                 : net::Dialer(side, options, IfAbsent::retry).finish(4 * patience));
   }
 
   void TearDown() override {
@@ -76,7 +78,7 @@ class TwoHosts : public ::testing::Test {
 
  private:
   ScopedVariable secret_{"VERBENA_SECRET", "the secret of the tests between two hosts"};
-  std::optional<net::Link> side_;
+  std::unique_ptr<net::Link> side_;
   std::string undo_;
 };
 

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include <verbena/error.hpp>
 #include <verbena/net/secret.hpp>
 #include <verbena/verbs/serialize.hpp>
 
