@@ -143,8 +143,14 @@ void ChannelCore::drain() {
   if (is_inherited()) return;
   reactor_->draining_ = true;
   const auto drained = [this] { return is_drained(sends) && is_drained(receives); };
+  const std::error_code refusal = qp_.set_error();
+  if (refusal == std::errc::device_or_resource_busy) {
+    error_ = make_error(refusal, Operation::probe, {},
+                        "A stopped peer may still write to this side's memory, and the device "
+                        "cannot shut it out. Free that memory instead of reusing it.");
+  }
   // Unsignalled requests that have succeeded leave no completion, so a probe marks the end.
-  const bool flushing = !qp_.set_error() && (!has_unsignalled(sends.posted) || post_probe() == 0);
+  const bool flushing = !refusal && (!has_unsignalled(sends.posted) || post_probe() == 0);
   // Soft-RoCE does not flush a receive that was posted after the queue pair had failed.
   if (!flushing || !reactor_->wait_until(drained, flush_time)) {
     try {
@@ -158,6 +164,11 @@ void ChannelCore::drain() {
 }
 
 void ChannelCore::record_end(ChannelState state, Error why) {
+  if (is_open() && error_) {  // `drain` has left a warning.
+    Error::Details details = why.details();
+    details.remedy = error_->remedy();
+    why = {why.code(), std::move(details)};
+  }
   state_ = state;
   error_ = std::move(why);
   sends.limit = receives.limit = 0;

@@ -70,7 +70,7 @@ bool owns(const ibv_device* device) noexcept;
 
 const abi::ControlTable& control_table() noexcept;
 
-/// A limit that a call has met, of which its `errno` value says too little.
+/// A limit or an obstacle that a call has met, of which its `errno` value says too little.
 struct Shortage {
   int error = 0;
   std::string what;

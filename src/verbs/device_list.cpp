@@ -2,9 +2,14 @@
 
 #include "verbs/device_list.hpp"
 
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 
+#include <array>
+
+#include "os/unique_fd.hpp"
 #include "shm/device.hpp"
+#include "verbs/failure.hpp"
 
 namespace verbena {
 namespace {
@@ -20,6 +25,17 @@ void* map_pages(std::size_t bytes) {
 }
 
 void unmap_pages(void* memory, std::size_t bytes) { munmap(memory, bytes); }
+
+/// libibverbs reports a lack of descriptors as a lack of devices.
+void require_spare_descriptors() {
+  std::array<os::UniqueFd, 3> spares;
+  for (os::UniqueFd& spare : spares) {
+    spare = os::UniqueFd(eventfd(0, EFD_CLOEXEC));
+    if (!spare && (errno == EMFILE || errno == ENFILE)) {
+      detail::fail(errno_code(errno), "listing the devices", {});
+    }
+  }
+}
 
 constexpr abi::ControlTable libibverbs = {
     .get_device_guid = ibv_get_device_guid,
@@ -63,6 +79,7 @@ constexpr abi::ControlTable libibverbs = {
 }  // namespace
 
 std::vector<Device> devices() {
+  require_spare_descriptors();
   std::vector<Device> found;
   // Null where the kernel has no RDMA support, which is the same as having no device.
   if (ibv_device** first = ibv_get_device_list(nullptr)) {
@@ -82,6 +99,11 @@ bool Device::is_embedded() const noexcept { return shm::owns(native()); }
 
 const abi::ControlTable& detail::control_table(const Device& device) noexcept {
   return device.is_embedded() ? shm::control_table() : libibverbs;
+}
+
+std::string detail::take_shortage(int error) {
+  shm::Shortage shortage = shm::take_shortage();
+  return shortage.error == error ? std::move(shortage.what) : std::string();
 }
 
 Fabric detail::fabric_of(const Device& device) noexcept {

@@ -8,7 +8,7 @@
 #include <verbena/verbs/protection_domain.hpp>
 #include <verbena/verbs/request.hpp>
 
-#include "shm/device.hpp"
+#include "verbs/device_list.hpp"
 
 namespace verbena::detail {
 namespace {
@@ -47,9 +47,9 @@ void fail(std::error_code code, std::string_view operation, std::string cause, s
 void fail_call(int error, std::string_view operation, std::string_view device,
                std::string_view limit) {
   const std::error_code code = error == EOPNOTSUPP ? Errc::unsupported : errno_code(error);
-  if (const auto shortage = shm::take_shortage(); shortage.error == error) {
-    fail(code, operation, fmt::format("on {}, {}", device, shortage.what),
-         lines({shortage.what.find("locked") != std::string::npos ? locked_memory_remedy() : "",
+  if (const std::string shortage = take_shortage(error); !shortage.empty()) {
+    fail(code, operation, fmt::format("on {}, {}", device, shortage),
+         lines({shortage.find("locked") != std::string::npos ? locked_memory_remedy() : "",
                 address_space_remedy()}));
   }
   fail(code, operation, fmt::format("{} answered \"{}\"", device, errno_code(error).message()),

@@ -6,8 +6,8 @@
 
 #include <verbena/verbs/region.hpp>
 
-#include "shm/device.hpp"
 #include "verbs/checked/memory.hpp"
+#include "verbs/device_list.hpp"
 #include "verbs/region_state.hpp"
 #include "verbs/window_state.hpp"
 
@@ -168,7 +168,7 @@ detail::Registration ProtectionDomain::allocate_bytes(std::size_t count, std::si
     const int error = addressable ? errno : ENOMEM;
     const auto operation = fmt::format("allocating {} elements of {} bytes", count, element_bytes);
     if (error != ENOMEM) detail::fail_call(error, operation, context().name());
-    shm::take_shortage();  // It has nothing to add.
+    detail::take_shortage(error);  // It has nothing to add.
     detail::fail(errno_code(error), operation, "there is not enough memory or address space",
                  detail::address_space_remedy());
   }

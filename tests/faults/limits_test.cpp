@@ -77,8 +77,7 @@ TEST_P(Exhaustion, OfDescriptorsIsNamedAtEveryStepOfSettingUpAndLeaksNothing) {
     sweep_descriptors([&](std::size_t spare) {
       EXPECT_EQ(take_census(), before);
       const SpareDescriptors few(spare);
-      const auto own = open().allocate_pd();
-      EXPECT_EQ(own.context().device().name(), device_name());
+      const auto own = open_device().allocate_pd();
       const Poller poller(own);
       Listener listener(own, any_port, {.secret = job_secret()});
       auto ends = connect_to_own(listener, own);
@@ -133,7 +132,7 @@ TEST_P(Exhaustion, OfDescriptorsAfterAHandshakeDoesNotKeepThePeerFromItsOwn) {
 TEST_P(Exhaustion, OfLockedMemoryIsNamedAndEndsWhenSomeIsFreed) {
   ChildProcess([&](SideChannel&) {
     drop_capabilities();
-    const std::string name = device_name();
+    const std::string& name = device_name();
     const Imitation pinning{{.pins_memory = true}};
     const auto own = open(name).allocate_pd();
     const ScopedLimit limit(RLIMIT_MEMLOCK, 65'536);
@@ -191,6 +190,26 @@ TEST(ShmExhaustion, OfAddressSpaceForANewPeerIsNamedAndTheHandshakeCanBeRepeated
   Channel channel = std::move(prepared).handshake(theirs);
   peer.meet();
   EXPECT_EQ(channel.receive({}, patience).bytes, 0U);
+}
+
+TEST(ShmExhaustion, OfAddressSpaceForAPeersLaterQueuePairIsNamed) {
+  ChildProcess peer([](SideChannel& parent) {
+    const auto pd = open("shm0").allocate_pd();
+    const Channel first = channel_over(parent, pd);
+    // With the first segment of its heap full, its next inbox lies in a new one.
+    std::vector<Buffer<std::byte>> filling;
+    while (filling.size() < 256) filling.push_back(pd.allocate(256 << 10));
+    const PreparedChannel second(pd);
+    parent.send(second.endpoint());
+    parent.meet();
+  });
+  const auto pd = open("shm0").allocate_pd();
+  const Channel first = channel_over(peer, pd);
+  PreparedChannel second(pd);
+  const auto theirs = peer.receive<ChannelEndpoint>();
+  const ScopedLimit limit = spare_address_space(32 << 20);
+  EXPECT_THAT([&] { return std::move(second).handshake(theirs); }, ThrowsError("ulimit -v"));
+  peer.meet();
 }
 
 TEST(ShmExhaustion, OfQueuePairsIsNamedOnBothSidesAndEndsWhenOneIsFreed) {

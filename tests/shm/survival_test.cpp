@@ -1,20 +1,19 @@
 // Peers die, freeze and fork, and hosts forbid system calls.
 
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <csignal>
-#include <filesystem>
-#include <fstream>
 #include <functional>
-#include <iterator>
+#include <set>
 #include <thread>
 
+#include <verbena/channel/prepared_channel.hpp>
+
 #include "shm/memory_kinds.hpp"
+#include "support/census.hpp"
+#include "support/forbid.hpp"
 
 namespace verbena::test {
 namespace {
@@ -44,6 +43,25 @@ TEST(ShmSurvival, AllocatedMemoryIsServedWhileItsOwnerIsStopped) {
   EXPECT_THAT(mine, ElementsAre(4, 2));
   owner.resume();
   owner.meet();
+}
+
+TEST(ShmSurvival, APeerThatIsStoppedBeforeThisSidesHandshakeIsNotTakenForDead) {
+  ChildProcess peer([](SideChannel& parent) {
+    const auto end = connect_across(parent, open_shm0());
+    parent.meet();
+  });
+  const auto pd = open_shm0();
+  End<> end{pd.context().create_cq(4)};
+  auto prepared = pd.create_qp(end.cq, {.ack_timeout = 10us});
+  const Endpoint remote = peer.exchange(prepared.endpoint());
+  peer.meet();
+  peer.stop();
+  end.qp = std::move(prepared).handshake(remote);
+  end.post(RcRequest<>().write({}, {}));
+  EXPECT_TRUE(end.stays_quiet());
+  peer.resume();
+  EXPECT_EQ(end.next().status(), Status::success);
+  peer.meet();
 }
 
 /// Connects to a child that does `last_act`, and expects a send that waits for it to fail.
@@ -205,6 +223,103 @@ TEST(ShmSurvival, MemoryThatAFrozenWriterHoldsIsNotHandedOutAgain) {
   EXPECT_EQ(std::ranges::count(memory, 0), FrozenWriter::words);
 }
 
+TEST(ShmSurvival, AFrozenWriterChangesNothingAfterItsWindowIsInvalidated) {
+  for (const WindowType type : {WindowType::type1, WindowType::type2}) {
+    FrozenWriter writer;
+    const auto pd = open_shm0();
+    auto memory = pd.allocate<std::uint64_t>(FrozenWriter::words, {.windows = true});
+    const auto window = pd.allocate_window(type);
+    const auto end = connect_across(writer, pd);
+    const auto lease = window.bind(end.qp, memory.all(), Remote::write);
+    ASSERT_TRUE(end.next().ok());
+    writer.start_and_freeze(lease);
+
+    window.invalidate(end.qp);
+    ASSERT_TRUE(end.next().ok());
+    count_from(memory, 100);
+    EXPECT_EQ(writer.thaw(), Status::remote_access);
+    EXPECT_TRUE(counts_from(memory, 100));
+  }
+}
+
+TEST(ShmSurvival, AFrozenWriterChangesNothingAfterTheCallersMemoryIsDeregistered) {
+  FrozenWriter writer;
+  const auto pd = open_shm0();
+  Words memory(pd, Kind::caller, FrozenWriter::words, Remote::write);
+  const auto end = connect_across(writer, pd);
+  writer.start_and_freeze(memory.region.remote());
+
+  memory.region = {};
+  count_from(memory.storage, 100);
+  EXPECT_EQ(writer.thaw(), Status::remote_access);
+  EXPECT_TRUE(counts_from(memory.storage, 100));
+}
+
+/// As when the process has reached `vm.max_map_count`.
+void forbid_replacing_pages() { forbid(SYS_mmap, ENOMEM, MAP_PRIVATE | MAP_FIXED); }
+
+TEST(ShmSurvival, ARevocationThatCannotShutAFrozenWriterOutSaysSoUntilItCan) {
+  FrozenWriter writer;
+  const auto pd = open_shm0();
+  auto memory = pd.allocate<std::uint64_t>(FrozenWriter::words, Remote::write);
+  const auto end = connect_across(writer, pd);
+  writer.start_and_freeze(memory.remote());
+
+  std::thread([&] {
+    forbid_replacing_pages();
+    for (int attempt = 0; attempt < 2; ++attempt) {
+      EXPECT_THAT([&] { memory.revoke(); }, ThrowsError(errno_code(EBUSY), "may still write"));
+      EXPECT_EQ(end.qp.set_error(), std::errc::device_or_resource_busy);
+    }
+  }).join();
+  memory.revoke();
+  count_from(memory, 100);
+  EXPECT_NE(writer.thaw(), Status::success);
+  EXPECT_TRUE(counts_from(memory, 100));
+}
+
+TEST(ShmSurvival, AChannelThatCannotShutAFrozenSenderOutSaysSoAndItsMemoryIsNotReused) {
+  FrozenWriter writer;
+  const auto pd = open_shm0();
+  auto memory = pd.allocate<std::uint64_t>(FrozenWriter::words);
+  PreparedChannel prepared(pd);
+  const Endpoint remote = writer.exchange(prepared.endpoint().queue_pair);
+  Channel channel = std::move(prepared).handshake(remote);
+  writer.meet();
+  std::thread([&] {
+    forbid_replacing_pages();
+    {
+      auto arrival = channel.post_receive(memory);
+      writer.start_and_freeze({});
+      EXPECT_THAT([&] { arrival.wait(0s); }, ThrowsError(Errc::timeout, "may still write"));
+    }
+    memory = {};
+  }).join();
+  memory = pd.allocate<std::uint64_t>(FrozenWriter::words);
+  EXPECT_NE(writer.thaw(), Status::success);
+  EXPECT_EQ(std::ranges::count(memory, 0), FrozenWriter::words);
+}
+
+// Every counter of a queue starts 1024 short of its wrap, and a key's generation at its last value.
+TEST(ShmSurvival, RequestsAndKeysWorkAcrossTheWrapOfTheirCounters) {
+  const auto pd = open_shm0();
+  const auto srq = pd.create_srq();
+  const auto [from, to] = loopback(pd, pd, {}, {.srq = &srq});
+  auto mine = pd.allocate<std::uint64_t>(2);
+  std::set<std::uint32_t> keys;
+  for (std::uint64_t round = 0; round < 2200; ++round) {
+    Words theirs(pd, round % 2 == 0 ? Kind::owned : Kind::caller, 1, Remote::all);
+    ASSERT_TRUE(keys.insert(theirs.region.remote().rkey()).second);
+    mine[0] = round;
+    ReceiveRequest<>().receive(theirs.region).post_on(srq).check();
+    ASSERT_EQ(from.run(RcRequest<>().send(mine.slice(0, 1))), Status::success);
+    ASSERT_TRUE(to.next().ok());
+    ASSERT_EQ(from.run(RcRequest<>().fetch_add(mine, theirs.region.remote(), 1)), Status::success);
+    ASSERT_EQ(from.run(RcRequest<>().read(mine.slice(1), theirs.region.remote())), Status::success);
+    ASSERT_THAT(mine, ElementsAre(round, round + 1));
+  }
+}
+
 TEST(ShmSurvival, AChildCannotUseOrHarmWhatItInherits) {
   const auto pd = open_shm0();
   auto memory = pd.allocate<std::uint64_t>(2);
@@ -223,16 +338,6 @@ TEST(ShmSurvival, AChildCannotUseOrHarmWhatItInherits) {
   EXPECT_THAT(memory, ElementsAre(5, 5));
 }
 
-std::ptrdiff_t entries_in(const char* directory) {
-  return std::distance(std::filesystem::directory_iterator(directory), {});
-}
-
-bool maps_a_heap() {
-  std::ifstream maps("/proc/self/maps");
-  return std::string(std::istreambuf_iterator<char>(maps), {}).find("verbena-shm (") !=
-         std::string::npos;
-}
-
 TEST(ShmSurvival, NothingIsLeftOnceTheLastHandleIsGone) {
   ChildProcess([](SideChannel&) {
     ChildProcess victim([](SideChannel& parent) {
@@ -240,33 +345,24 @@ TEST(ShmSurvival, NothingIsLeftOnceTheLastHandleIsGone) {
       const auto end = connect_across(parent, pd);
       parent.meet();
     });
-    const auto descriptors = entries_in("/proc/self/fd");
+    const Census before = take_census();
     {
       const auto pd = open_shm0();
       const auto memory = pd.allocate(4096);
       const auto end = connect_across(victim, pd);
-      EXPECT_TRUE(maps_a_heap());
+      EXPECT_GT(take_census().device_mappings, before.device_mappings);
       victim.kill();
       EXPECT_EQ(end.run(RcRequest<>()), Status::retry_exceeded);
     }
-    EXPECT_EQ(entries_in("/proc/self/fd"), descriptors);
-    EXPECT_FALSE(maps_a_heap());
+    EXPECT_EQ(take_census(), before);
   }).join();
 }
 
 TEST(ShmSurvival, WorksWhereMembarrierAndCrossProcessCopiesAreForbidden) {
   ChildProcess([](SideChannel&) {
-    std::array<sock_filter, 6> filter{{
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_membarrier, 3, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-    }};
-    const sock_fprog program{filter.size(), filter.data()};
-    ASSERT_EQ(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
-    ASSERT_EQ(::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);
+    forbid(SYS_membarrier);
+    forbid(SYS_process_vm_readv);
+    forbid(SYS_process_vm_writev);
     ::execl("/proc/self/exe", "shm_test", "--gtest_filter=ShmProgress.*", "--gtest_brief=1",
             nullptr);
     FAIL() << "the test cannot start itself";

@@ -115,7 +115,8 @@ int close_device(ibv_context* native) noexcept {
 
 void note_refusal(const std::system_error& refusal) noexcept {
   const int error = refusal.code().value();
-  last_shortage = error == ENOMEM || error == EUSERS || error == EFBIG ? error : 0;
+  last_shortage =
+      error == ENOMEM || error == EUSERS || error == EFBIG || error == EBUSY ? error : 0;
   std::string_view words = refusal.what();
   words = words.substr(0, words.rfind(": "));  // The error's own message follows.
   last_shortage_words[words.copy(last_shortage_words.data(), last_shortage_words.size() - 1)] = 0;

@@ -181,24 +181,26 @@ Extent Heap::make_private(std::uint64_t offset) {
   return entry->second.extent;
 }
 
-void Heap::leave_pages(Extent extent) {
+bool Heap::leave_pages(Extent extent) {
   const std::lock_guard lock(mutex_);
   auto* entry = holding(extent.offset);
-  if (entry == nullptr) return;
+  if (entry == nullptr) return true;
   auto& [first, allocation] = *entry;
   const std::uint64_t end = round_up_to_pages(extent.offset + extent.bytes);
   for (auto page = extent.offset & ~(system_page_bytes - 1); page < end;
        page += system_page_bytes) {
-    if (!left_pages_.insert(page).second) continue;  // A second mapping would drop the copy.
+    if (left_pages_.contains(page)) continue;  // A second mapping would drop the copy.
     // The private mapping replaces the shared one atomically, and shows the same page until the
     // first store to it.
     std::byte* memory = first + (page - allocation.extent.offset);
     if (map_pages(memory, {page, system_page_bytes}, MAP_PRIVATE | MAP_FIXED, view_->fd()) ==
         nullptr) {
-      refuse(errno, "a stopped peer is writing to the memory, and its pages cannot be replaced");
+      return false;
     }
     __atomic_fetch_or(reinterpret_cast<volatile unsigned char*>(memory), 0, __ATOMIC_SEQ_CST);
+    left_pages_.insert(page);
   }
+  return true;
 }
 
 void Heap::abandon() noexcept {

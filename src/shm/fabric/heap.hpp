@@ -89,7 +89,8 @@ class Heap {
   Extent make_private(std::uint64_t offset);
   /// Gives the program private copies of these pages of such an allocation, in place. Stores by
   /// its other threads are not lost meanwhile, and later stores by peers do not show.
-  void leave_pages(Extent extent);
+  /// False if the kernel refuses.
+  bool leave_pages(Extent extent);
 
   void lock() { mutex_.lock(); }
   void unlock() { mutex_.unlock(); }

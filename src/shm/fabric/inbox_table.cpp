@@ -17,6 +17,8 @@ Inbox& InboxTable::open(std::uint32_t index, std::uint32_t receive_depth) {
   }
   inbox->terms.receive_mask = adverts - 1;
   inbox->start_counters();
+  inbox->busy.epoch = first_count;
+  inbox->notices.detachments = ~0U;
 
   const std::lock_guard lock(mutex_);
   replace(index, extent.offset);
@@ -35,8 +37,10 @@ void InboxTable::close(std::uint32_t index) {
 }
 
 void InboxTable::replace(std::uint32_t index, std::uint64_t offset) {
-  const std::uint64_t old =
-      heap_.directory().inboxes[index].exchange(offset / page_bytes << Directory::attachment_bits);
+  // The first attachment wraps the count, as the first detachment does its own.
+  const std::uint64_t fresh =
+      offset / page_bytes << Directory::attachment_bits | Directory::attachment_mask;
+  const std::uint64_t old = heap_.directory().inboxes[index].exchange(offset != 0 ? fresh : 0);
   if (const auto node = open_.extract(index); !node.empty()) {
     const Entry& entry = node.mapped();
     const bool died = entry.requester && entry.requester->gone();

@@ -118,10 +118,10 @@ class KeyTable {
     std::uint32_t key = 0;
     std::uint32_t leaving = 0;  ///< A withdrawn key that somebody may still be using.
     std::uint32_t domain = 0;
-    std::uint16_t uses = 0;     ///< Makes the generation of each key.
-    std::uint16_t version = 0;  ///< Tells stamps apart that have the same key and rights.
-    std::uint32_t windows = 0;  ///< How many are bound to this region.
-    std::uint32_t region = 0;   ///< The index of the region to which this window is bound.
+    std::uint16_t uses = 0xffff;  ///< Makes the generation of each key.
+    std::uint16_t version = 0;    ///< Tells stamps apart that have the same key and rights.
+    std::uint32_t windows = 0;    ///< How many are bound to this region.
+    std::uint32_t region = 0;     ///< The index of the region to which this window is bound.
   };
 
   static Record::Kind kind_of(ibv_mw_type type) noexcept;

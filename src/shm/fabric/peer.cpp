@@ -12,6 +12,10 @@ void ring(Bell& bell, const Doorbell& via) noexcept {
   bell.state &= ~std::uint32_t{Bell::unrung};
 }
 
+[[noreturn]] void refuse_to_map(int error) {
+  refuse(error, "there is no room to map the memory of the peer's process");
+}
+
 }  // namespace
 
 void call_service(Directory& directory, std::uint32_t index, const Doorbell& via) noexcept {
@@ -69,17 +73,20 @@ bool Peer::gone() const noexcept {
   return directory != nullptr ? !is_alive(*directory) : obstacle_ == ECONNREFUSED;
 }
 
-void Peer::await(std::chrono::milliseconds patience) {
+void Peer::await(std::uint32_t index, std::chrono::milliseconds patience) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
   while (reach() == Reach::pending && std::chrono::steady_clock::now() < deadline) {
     if (const int error = obstacle_; error != EAGAIN && error != 0) {
-      refuse(error, "there is no room to map the memory of the peer's process");
+      refuse_to_map(error);
     }
     std::unique_lock lock(mutex_);
     pollfd answer{.fd = call_.get(), .events = POLLIN};
     lock.unlock();
     ::poll(&answer, 1, 1);  // Briefly, since another thread may take the answer.
   }
+  if (reach() != Reach::ready) return;
+  const std::uint64_t page = directory().inboxes[index] >> Directory::attachment_bits;
+  if (page != 0 && heap_->at(page * page_bytes) == nullptr) refuse_to_map(ENOMEM);
 }
 
 void Peer::abandon() noexcept {

@@ -3,6 +3,7 @@
 #include <linux/futex.h>
 
 #include <atomic>
+#include <cerrno>
 #include <chrono>
 #include <cstdint>
 #include <map>
@@ -39,9 +40,12 @@ class Peer {
 
   /// Goes on with obtaining the node's heap, without blocking.
   Reach reach() noexcept;
-  /// Waits while the node is pending. Refuses if what stands in the way is a limit of this process.
-  void await(std::chrono::milliseconds patience);
+  /// Waits while the node is pending, and maps the inbox of its queue pair `index`. Refuses if what
+  /// stands in the way is a limit of this process.
+  void await(std::uint32_t index, std::chrono::milliseconds patience);
   [[nodiscard]] bool gone() const noexcept;
+  /// Whether it was there when it was called, and has yet to answer, as a stopped process has.
+  [[nodiscard]] bool owes_answer() const noexcept { return obstacle_ == EAGAIN; }
 
   /// Valid once `reach` has returned `ready`.
   [[nodiscard]] Directory& directory() const noexcept { return *directory_.load(); }

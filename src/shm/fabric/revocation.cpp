@@ -8,6 +8,7 @@
 #include "shm/fabric/inbox_table.hpp"
 #include "shm/fabric/key_table.hpp"
 #include "shm/system/group_lock.hpp"
+#include "shm/system/refusal.hpp"
 
 namespace verbena::shm {
 namespace {
@@ -65,10 +66,20 @@ std::vector<Sighting> stuck_among(const Entries& entries, Concerns concerns) {
 }  // namespace
 
 template <class Concerns>
+void Revoker::complete_evictions(Concerns concerns) {
+  std::erase_if(unfinished_, [&](const Eviction& one) { return heap_.leave_pages(one.chunk); });
+  if (std::ranges::any_of(unfinished_, concerns)) {
+    refuse(EBUSY, "a stopped peer may still write to the memory, so free it instead of reusing it");
+  }
+}
+
+template <class Concerns>
 void Revoker::settle(Concerns concerns) {
   inboxes_.inspect([&](const auto& entries) {
-    auto stuck = stuck_among(entries, concerns);
-    if (stuck.empty()) return;
+    auto stuck = stuck_among(entries, [&](const Sighting& sighting) {
+      return concerns(Eviction{sighting.entry->inbox, sighting.key});
+    });
+    if (stuck.empty()) return complete_evictions(concerns);
 
     // What other peers write to the old pages would be lost, so they must leave first.
     std::vector<Extent> allocations;
@@ -85,7 +96,10 @@ void Revoker::settle(Concerns concerns) {
       stuck.push_back(bystander);
     }
     heavy_fence();  // A requester that missed the eviction has finished, and its bytes are copied.
-    for (const Sighting& sighting : stuck) heap_.leave_pages(sighting.chunk);
+    for (const Sighting& sighting : stuck) {
+      unfinished_.push_back({sighting.entry->inbox, sighting.key, sighting.chunk});
+    }
+    complete_evictions(concerns);
   });
 }
 
@@ -94,7 +108,7 @@ void Revoker::after_withdrawing(std::uint32_t key) {
   if (heap_.directory().grants[grant_index(key)].heap_offset == 0) {
     heavy_fence_in_process();
   } else {
-    settle([&](const Sighting& sighting) { return sighting.key == key; });
+    settle([&](const Eviction& access) { return access.key == key; });
   }
   GroupLock::await_holders();
 }
@@ -102,7 +116,13 @@ void Revoker::after_withdrawing(std::uint32_t key) {
 void Revoker::after_closing(const Inbox& inbox) {
   heavy_fence();
   if (inbox.busy.epoch % 2 == 0) return;
-  settle([&](const Sighting& sighting) { return sighting.entry->inbox == &inbox; });
+  settle([&](const Eviction& access) { return access.inbox == &inbox; });
+}
+
+void Revoker::confirm_closed(const Inbox& inbox) {
+  inboxes_.inspect([&](const auto& /*entries*/) {
+    complete_evictions([&](const Eviction& access) { return access.inbox == &inbox; });
+  });
 }
 
 }  // namespace verbena::shm

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <vector>
 
 #include "shm/fabric/heap.hpp"
 #include "shm/fabric/layout.hpp"
@@ -52,7 +53,8 @@ template <class Permitted, class Function>
 }
 
 /// The owner's side. Each call follows the withdrawal of a permission, and returns once no access
-/// under that permission can change or see the memory. Thread-safe.
+/// under that permission can change or see the memory. If the kernel will not replace the
+/// pages under a stopped peer, it refuses with `EBUSY`, and so do later calls. Thread-safe.
 class Revoker {
  public:
   Revoker(Heap& heap, InboxTable& inboxes, KeyTable& keys) noexcept
@@ -61,14 +63,25 @@ class Revoker {
   /// Also waits for this process's own threads.
   void after_withdrawing(std::uint32_t key);
   void after_closing(const Inbox& inbox);
+  /// Refuses if `after_closing` has, and still would.
+  void confirm_closed(const Inbox& inbox);
 
  private:
+  struct Eviction {
+    const Inbox* inbox;
+    std::uint32_t key;
+    Extent chunk{};
+  };
+
+  template <class Concerns>
+  void complete_evictions(Concerns concerns);
   template <class Concerns>
   void settle(Concerns concerns);
 
   Heap& heap_;
   InboxTable& inboxes_;
   KeyTable& keys_;
+  std::vector<Eviction> unfinished_;  ///< Under the lock of `inboxes_`.
 };
 
 }  // namespace verbena::shm

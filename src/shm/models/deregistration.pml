@@ -4,6 +4,7 @@
  * Mirrors behind_busy_flag (fabric/revocation.hpp), Link::locate and access (fabric/link.hpp),
  * KeyTable::withdraw and stop_mapping (fabric/key_table.cpp), stuck_among and Revoker::settle
  * (fabric/revocation.cpp), and Heap::leave_pages (fabric/heap.cpp).
+ * Left out: memory that peers cannot map, and a kernel that refuses to replace the pages.
  *
  * Each key covers one word. Requester 0 writes through key 0 and then key 1, which the owner
  * withdraws in that order. Requester 1 is a bystander, whose key 2 shares a page with key 0.

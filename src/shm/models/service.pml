@@ -5,6 +5,7 @@
  * (queues/queue_pair_progress.cpp). The includer defines `hot`, `set_hot` and `progress`.
  *
  * Only a hot queue pair has a timer here. The timer of a stalled send would hide a lost call.
+ * So would Requester::prod_peer, which like the timer's period only changes how long things take.
  */
 
 bool locked;

@@ -4,6 +4,8 @@
  * Mirrors Requester::tell_peer (queues/requester.cpp), Link::cold_after_push, announce_completion,
  * announce_arrival and demand_service (fabric/link.*), fire (fabric/peer.cpp), and
  * CompletionQueue::poll, arm, add and visit_ready (queues/completion_queue.*).
+ * Requester::send_quickly (queues/quick_post.cpp) reads `listening` in place of `hot`. Terms::set
+ * clears that before the heavy fence too, so here the two are one flag.
  */
 
 #define MESSAGES 2

@@ -173,7 +173,7 @@ void QueuePair::modify(const ibv_qp_attr& changes, int mask) {
   std::shared_ptr<Peer> peer;
   if ((mask & IBV_QP_DEST_QPN) != 0) {
     peer = node().peers.find(node_of(changes.dest_qp_num));
-    peer->await(patience_with_a_new_peer);
+    peer->await(index_of(changes.dest_qp_num), patience_with_a_new_peer);
   }
 
   const GroupLock::Guard guard(group_);
@@ -182,8 +182,8 @@ void QueuePair::modify(const ibv_qp_attr& changes, int mask) {
       after_transition(owner().device, qp_base.qp_type, attributes_, changes, mask);
   qp_base.state = next.qp_state;
   if (next.qp_state == IBV_QPS_ERR) {
-    if (const int error = enter_error(); error != 0) refuse(error, "a peer may still write");
-    return;
+    enter_error();
+    return node().keys.revoker().confirm_closed(responder_->inbox());
   }
   if (next.qp_state == IBV_QPS_RESET) {
     wind_up();

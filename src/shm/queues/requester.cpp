@@ -189,6 +189,7 @@ Requester::Stall Requester::diagnose() noexcept {
                    Clock::now() < queue_.work(queue_.issued).not_before)) {
     return Stall::peer_is_working;
   }
+  if (!attached() && link_->peer().owes_answer()) return Stall::peer_is_working;
   if (!attached() || !link_->open() || !queue_pair_.port_is_up()) return Stall::unreachable;
   if (queue_pair_.attributes().rnr_retry == retry_for_ever) return Stall::peer_is_working;
 
