@@ -51,6 +51,7 @@ struct Board {
     std::atomic<std::uint64_t> round;
     std::atomic<std::uint64_t> bytes_checked;
     std::atomic<std::uint64_t> errors;
+    std::atomic<bool> is_posting;
     std::uint16_t port;
     std::array<Note, 6> notes;
   };

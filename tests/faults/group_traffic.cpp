@@ -125,7 +125,7 @@ void call_collective(Player& me, Node& node, Barrier& barrier, Round& round, Byt
 void multi_channel_traffic(Player& me) {
   PreparedMultiChannel prepared(me.pd, me.plan.ranks, {.probe_interval = me.plan.probe_interval});
   std::vector<ChannelEndpoint> remotes;
-  for (const auto& row : me.swap(prepared.endpoints())) remotes.push_back(row.at(me.rank));
+  for (const auto& row : me.gather(prepared.endpoints())) remotes.push_back(row.at(me.rank));
   MultiChannel channels = std::move(prepared).handshake(remotes);
   me.meet();
   for (Rank peer = 0; peer < channels.size(); ++peer) channels[peer].assume_peer_ready();

@@ -3,6 +3,7 @@
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
 
+#include <future>
 #include <numeric>
 
 #include <verbena/channel/messenger.hpp>

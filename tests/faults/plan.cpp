@@ -14,7 +14,8 @@ Plan::Plan(std::uint64_t seed, bool on_shm0)
       ranks(workload->fewest_ranks + dice.below(workload->most_ranks - workload->fewest_ranks + 1)),
       victim(dice.below(ranks)),
       // Within a slot, within the eager limit, and past a messenger's ring and a copy's chunk.
-      largest_bytes(dice.pick<std::size_t>({48, 6'000, 90'000, on_shm0 ? 400'000U : 20'000U})) {
+      largest_bytes(dice.pick<std::size_t>({48, 6'000, 90'000, on_shm0 ? 400'000U : 20'000U})),
+      aims_at_a_post(!dice.one_in(3)) {
   if (fault == Fault::fork_and_unwind && !workload->child_may_unwind) fault = Fault::fork;
   if ((fault == Fault::kill || fault == Fault::freeze) && dice.one_in(10)) phase = Phase::teardown;
 

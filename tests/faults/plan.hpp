@@ -91,6 +91,8 @@ struct Plan {
   std::size_t ranks;
   Rank victim;
   std::size_t largest_bytes;
+  /// A stop at just any moment mostly finds the victim waiting, and seldom in the middle of a copy.
+  bool aims_at_a_post;
   std::chrono::microseconds delay;  ///< From the start of the phase to the fault.
   std::chrono::microseconds pause;
   std::chrono::milliseconds timeout;

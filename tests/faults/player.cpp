@@ -103,7 +103,7 @@ void Player::open_lanes() {
                     {pd, dice, counter_bytes + 2 * plan.largest_bytes, {.remote = Remote::all}}};
     exposed[peer] = lanes_[peer].exposed.region.remote();
   }
-  const auto all = swap(exposed);
+  const auto all = gather(exposed);
   for (Rank peer = 0; peer < plan.ranks; ++peer) lanes_[peer].remote = all[peer][rank];
 }
 
@@ -126,8 +126,8 @@ ChannelOptions Player::channel_options(Rank peer) {
           .probe_interval = plan.probe_interval};
 }
 
-std::vector<Bytes> Player::swap_bytes(const Bytes& mine) {
-  const std::size_t turn = swaps_++;
+std::vector<Bytes> Player::gather_bytes(const Bytes& mine) {
+  const std::size_t turn = gatherings_++;
   Board::Note& own = seat().notes.at(turn);
   require(mine.size() <= own.bytes.size(), "a note is too long for the board");
   copy(own.bytes, mine);
@@ -217,6 +217,7 @@ Exchange Player::exchange(Rank peer, const Round& round) {
   Lane& lane = lanes_[peer];
   const std::size_t place = counter_bytes + round.number % 2 * plan.largest_bytes;
   copy(lane.out.region, payload(rank, peer, round));
+  seat().is_posting = true;
   return {.out = lane.out.region.slice(0, round.bytes),
           .in = lane.in.region.slice(0, round.bytes),
           .there = lane.remote.slice(place, round.bytes),
@@ -226,6 +227,7 @@ Exchange Player::exchange(Rank peer, const Round& round) {
 }
 
 void Player::midway() {
+  seat().is_posting = false;
   if (plan.fault != Fault::fork_and_unwind || rank != plan.victim || !board.fault_has_begun ||
       board.has_forked) {
     return;

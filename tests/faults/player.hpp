@@ -71,12 +71,12 @@ class Player {
 
   /// Every rank's value, by way of the board.
   template <Serializable T>
-  std::vector<T> swap(const T& mine) {
+  std::vector<T> gather(const T& mine) {
     std::vector<T> all;
-    for (const Bytes& bytes : swap_bytes(serialize(mine))) all.push_back(deserialize<T>(bytes));
+    for (const Bytes& bytes : gather_bytes(serialize(mine))) all.push_back(deserialize<T>(bytes));
     return all;
   }
-  void meet() { swap(true); }
+  void meet() { gather(true); }
   /// The channels between rank 0 and each other rank, made by `Listener` and `connect`.
   std::vector<Channel> connect_star(const PollerRef& poller = {});
 
@@ -115,12 +115,12 @@ class Player {
 
   Player(const Plan& planned, Board& shared, Rank own);
   void open_lanes();
-  std::vector<Bytes> swap_bytes(const Bytes& mine);
+  std::vector<Bytes> gather_bytes(const Bytes& mine);
   void rest();
   Board::Seat& seat() const noexcept { return board.seats[rank]; }
 
   Phase phase_ = Phase::set_up;
-  std::size_t swaps_ = 0;
+  std::size_t gatherings_ = 0;
   std::vector<Lane> lanes_;
   std::vector<std::span<std::byte>> guarded_;
 };

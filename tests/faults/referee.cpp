@@ -122,10 +122,14 @@ class Referee {
   }
 
   void stop() const {
-    signal(SIGSTOP);
-    siginfo_t change{};
-    ::waitid(P_PID, static_cast<id_t>(processes_[plan_.victim]), &change,
-             WSTOPPED | WEXITED | WNOWAIT);
+    for (int tries = plan_.aims_at_a_post && plan_.phase == Phase::traffic ? 12 : 1;; nap()) {
+      signal(SIGSTOP);
+      siginfo_t change{};
+      ::waitid(P_PID, static_cast<id_t>(processes_[plan_.victim]), &change,
+               WSTOPPED | WEXITED | WNOWAIT);
+      if (--tries == 0 || board_.seats[plan_.victim].is_posting) return;
+      signal(SIGCONT);
+    }
   }
 
   static int end(pid_t& process) {

@@ -1,7 +1,8 @@
 // Workloads on bare queue pairs.
 
+#include <unistd.h>
+
 #include <array>
-#include <optional>
 
 #include <verbena/verbs/datagram.hpp>
 #include <verbena/verbs/request.hpp>
@@ -191,12 +192,13 @@ Rank evictee(const Plan& plan) { return std::max<Rank>(plan.victim, 1); }
 
 void grant_leases(Player& me) {
   std::array connections{Connection(me, 1), Connection(me, 2)};
-  const auto endpoints = me.swap(std::vector{connections[0].endpoint(), connections[1].endpoint()});
+  const auto endpoints =
+      me.gather(std::vector{connections[0].endpoint(), connections[1].endpoint()});
   for (const Rank client : {1U, 2U}) connections[client - 1].connect(endpoints[client].at(0));
   me.meet();
   Memory shared(me.pd, me.dice, 2 * me.plan.largest_bytes, {.windows = true});
   std::array leases{Lease(me, shared, 1, connections[0]), Lease(me, shared, 2, connections[1])};
-  me.swap(std::vector{leases[0].remote, leases[1].remote});
+  me.gather(std::vector{leases[0].remote, leases[1].remote});
   me.play({}, [&] {
     for (; !me.board.fault_has_landed; nap()) me.midway();
     leases[evictee(me.plan) - 1].end();
@@ -205,9 +207,9 @@ void grant_leases(Player& me) {
 
 void use_lease(Player& me) {
   Connection owner(me, 0);
-  owner.connect(me.swap(std::vector{owner.endpoint()})[0].at(me.rank - 1));
+  owner.connect(me.gather(std::vector{owner.endpoint()})[0].at(me.rank - 1));
   me.meet();
-  const RemoteBytes lease = me.swap(std::vector<RemoteBytes>())[0].at(me.rank - 1);
+  const RemoteBytes lease = me.gather(std::vector<RemoteBytes>())[0].at(me.rank - 1);
   bool has_ended = false;
   me.play([&](Round& round) {
     if (has_ended) return nap();
@@ -233,7 +235,7 @@ void rc_traffic(Player& me) {
   const SharedReceiveQueue srq = me.dice.one_in(3) ? me.pd.create_srq() : SharedReceiveQueue();
   auto old = me.pd.allocate<std::uint64_t>(1);
   Connection connection(me, peer, srq ? &srq : nullptr);
-  connection.connect(me.swap(connection.endpoint())[peer]);
+  connection.connect(me.gather(connection.endpoint())[peer]);
   me.meet();
 
   me.play([&](Round& round) {
@@ -260,7 +262,7 @@ void rc_traffic(Player& me) {
 void uc_traffic(Player& me) {
   const CompletionQueue cq = me.pd.context().create_cq(64);
   auto prepared = me.pd.create_qp<QpType::uc>(cq);
-  const Endpoint remote = me.swap(prepared.endpoint())[me.partner()];
+  const Endpoint remote = me.gather(prepared.endpoint())[me.partner()];
   auto qp = std::move(prepared).handshake(remote);
   lossy_traffic(me, qp, cq, std::min<std::size_t>(me.plan.largest_bytes, 90'000),
                 [](UcRequest<>&, Rank) {});
@@ -268,9 +270,10 @@ void uc_traffic(Player& me) {
 
 void ud_traffic(Player& me) {
   const CompletionQueue cq = me.pd.context().create_cq(64);
-  auto qp = me.pd.create_qp<QpType::ud>(cq);
+  // Datagrams for a dead rank can reach whichever process gets its number, in another run too.
+  auto qp = me.pd.create_qp<QpType::ud>(cq, {.key = static_cast<std::uint32_t>(::getppid())});
   std::vector<AddressHandle> addresses;
-  for (const Endpoint& remote : me.swap(qp.endpoint())) addresses.push_back(qp.address(remote));
+  for (const Endpoint& remote : me.gather(qp.endpoint())) addresses.push_back(qp.address(remote));
   lossy_traffic(me, qp, cq, 1024,
                 [&](UdRequest<>& request, Rank peer) { request.to(addresses[peer]); });
 }
