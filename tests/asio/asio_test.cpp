@@ -299,9 +299,9 @@ TEST_P(AsyncObjectTest, DestroyingTheContextFreesACoroutineThatOwnsItsChannel) {
     asio::io_context doomed;
     const auto wait = [](AsyncChannel channel, std::shared_ptr<int> /*alive*/,
                          Outcome<>& sent) -> Task {
-      auto buffer = channel->pd().allocate<Word>(1);
-      channel.async_send(buffer, sent.handler());
-      co_await channel.async_receive(buffer);
+      auto buffer = channel->pd().allocate<Word>(2);
+      channel.async_send(buffer.slice(0, 1), sent.handler());
+      co_await channel.async_receive(buffer.slice(1));
     };
     spawn(wait({doomed.get_executor(), std::move(one)}, alive, never), doomed.get_executor());
     doomed.run_for(5ms);

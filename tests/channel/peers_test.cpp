@@ -138,7 +138,7 @@ TEST_P(Peers, WhatAPeerSentBeforeItWasKilledStillArrives) {
   auto arrival = channel.post_receive(words);
   peer.meet();
   peer.kill();
-  EXPECT_THAT([&] { channel.receive(words, patience); }, ThrowsError(Errc::peer_lost));
+  EXPECT_THAT([&] { channel.receive({}, patience); }, ThrowsError(Errc::peer_lost));
   EXPECT_EQ(arrival.wait().bytes, words.size_bytes());
   EXPECT_EQ(words[0], 4U);
 }
@@ -176,7 +176,8 @@ TEST_P(Peers, CloseDeliversEverythingAndThenWakesThePeer) {
   };
   ChildProcess peer = start_peer(closer, {.probe_interval = 1h});
   Scope scope(channel, patience);
-  for (int i = 0; i < 5; ++i) scope.receive(words);
+  scope.receive(words);
+  for (int i = 0; i < 4; ++i) scope.receive();
   peer.meet();
   EXPECT_EQ(scope.next_received().bytes, words.size_bytes());
   EXPECT_TRUE(scope.next_received().is_write);

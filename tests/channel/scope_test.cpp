@@ -71,8 +71,9 @@ TEST_P(Scopes, AnExceptionSparesAChannelWhoseRequestsHaveFinished) {
 
 TEST_P(Scopes, AFailureIsThrownThoughAReceiveIsPosted) {
   const auto body = [&](Scope& scope) {
-    scope.receive(words);
-    scope.write(words, RemoteSpan<Word>(table.remote().address(), 64, table.remote().rkey() ^ 1));
+    scope.receive(words.slice(32));
+    scope.write(words.slice(0, 32),
+                RemoteSpan<Word>(table.remote().address(), 64, table.remote().rkey() ^ 1));
   };
   EXPECT_THAT([&] { near.scope(body); }, ThrowsError(Status::remote_access, "write to far"));
 }
@@ -110,17 +111,20 @@ TEST_P(Scopes, AManualScopeReportsWorkThatWasNotAwaited) {
 
 TEST_P(Scopes, AWindowOfReceivesGivesEachResultInOrder) {
   reconnect({.receive_depth = 32});
+  auto memory = pd.allocate<Word>(32 * words.size());
+  std::vector<Slice<std::byte>> slots(32);
+  for (std::size_t i = 0; i < 32; ++i) slots[i] = memory.slice(i * words.size(), words.size());
   Scope sender(far);
   near.scope([&](Scope& scope) {
     EXPECT_THAT([&] { scope.next_received(); }, ThrowsError(Errc::invalid_argument, "no receive"));
-    scope.receive_many(std::vector<Slice<std::byte>>(32, words));
+    scope.receive_many(slots);
     EXPECT_EQ(scope.try_next_received(), std::nullopt);
     for (std::uint32_t i = 0; i < 200; ++i) {
       sender.send(table.slice(0, i % 64), {.immediate = i});
       const Received received = scope.next_received();
       EXPECT_EQ(received.bytes, i % 64 * sizeof(Word));
       EXPECT_EQ(received.immediate, i);
-      scope.receive(words);
+      scope.receive(slots[i % 32]);
     }
     sender.wait();
     near.close();
@@ -143,7 +147,7 @@ TEST_P(Scopes, HandlesKeepTheirResultsPastManyLaterRequestsAndTheChannel) {
   std::vector<Pending<Received>> arrivals;
   std::vector<Pending<Word>> olds;
   for (std::uint32_t i = 0; i < 50; ++i) {
-    arrivals.push_back(near.post_receive(words));
+    arrivals.push_back(near.post_receive(words.slice(i, 1)));
     olds.push_back(near.post_fetch_add(table.remote()[63], 1));
     far.send(table.slice(0, 1), {.immediate = i});
   }
