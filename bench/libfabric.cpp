@@ -12,7 +12,6 @@
 #include <cstring>
 #include <memory>
 
-#include "bench/harness/pages.hpp"
 #include "bench/harness/two_sided.hpp"
 #include "local_test.hpp"
 
@@ -72,14 +71,12 @@ struct Fabric {
 ///
 /// It buffers without limit what finds no receive, which slows a stream several times over. So
 /// there the receiver sends credits: an empty message for each half of a window that it has posted.
-class FabricLink {
+class FabricLink : public PlainBoxes {
  public:
   using Library = Fabric;
 
   FabricLink(Fabric& fabric, Partner& partner, const Layout& layout)
-      : layout_(layout),
-        outbox_(layout.outbox_bytes()),
-        inbox_(layout.inbox_bytes()),
+      : PlainBoxes(layout),
         sends_(layout.buffers),
         receives_(layout.buffers),
         credit_worth_(std::max<std::size_t>(layout.window / 2, 1)),
@@ -111,9 +108,6 @@ class FabricLink {
     await(empty_);
     if (!layout.has_inbox) post_empty_receive();
   }
-
-  std::span<std::byte> outbox(std::uint64_t message) { return slot(outbox_, message); }
-  std::span<std::byte> inbox(std::uint64_t message) { return slot(inbox_, message); }
 
   /// An injected message is copied by the call, and has no completion to wait for.
   void post_send(std::uint64_t message) {
@@ -147,10 +141,6 @@ class FabricLink {
     bool in_flight = false;
   };
 
-  [[nodiscard]] std::span<std::byte> slot(const Pages& box, std::uint64_t message) const {
-    return box.bytes().subspan(layout_.offset(message), layout_.size);
-  }
-
   void send_empty() {
     post("fi_inject", [&] { return fi_inject(endpoint_.get(), nullptr, 0, peer_); });
   }
@@ -182,9 +172,6 @@ class FabricLink {
     }
   }
 
-  Layout layout_;
-  Pages outbox_;
-  Pages inbox_;
   std::vector<Operation> sends_;
   std::vector<Operation> receives_;
   Operation empty_;

@@ -124,16 +124,19 @@ class Match:
             raise Failure(f"{row.title}: the cores never stayed at one distance for a round")
 
     def play_in_turn(self, rows: list[Row], count: int, seconds: float) -> None:
-        """Always the row with the fewest rounds where the cores now are, until all have `count`."""
+        """Until all have `count` rounds where the cores now are, those with no figure yet first."""
         lost: Counter[str] = Counter()
 
         def played(row: Row) -> int:
             return len(self.results.of(row, self.sampler.distance).samples)
 
+        def urgency(row: Row) -> tuple[bool, float]:
+            # A row whose rounds are too long for the cores to stay put must not stop the rest.
+            return bool(self.results.publishable([row])), played(row) + lost[row.title] / 4
+
         end = time.monotonic() + seconds
         while time.monotonic() < end and (wanting := [r for r in rows if played(r) < count]):
-            # A row whose rounds are too long for the cores to stay put must not stop the rest.
-            row = min(wanting, key=lambda r: played(r) + lost[r.title] / 4)
+            row = min(wanting, key=urgency)
             lost[row.title] += not self.play_round(row)
 
 

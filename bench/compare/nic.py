@@ -24,12 +24,12 @@ from results import figure_text
 from sampling import Failure
 from table import markdown_line
 
-OPERATIONS = ["send", "write", "read"]
-TESTS = [f"{operation}-{kind}" for operation in OPERATIONS for kind in ("lat", "bw")] + ["atomic-lat"]
+TESTS = ["send-lat", "send-bw", "write-lat", "write-bw", "read-lat", "read-bw", "atomic-lat"]
 PERFTEST_DEPTH = 128
+PERFTEST_PORT = 18515
 PATIENCE_S = 120
 
-# Takes the secret from its input, where `ps` does not show it, and ends the server when that closes.
+# Takes the secret from its input, which `ps` does not show, and ends the server when that closes.
 SERVE = """
 read -r VERBENA_SECRET; export VERBENA_SECRET; exec 3<&0
 "$@" </dev/null & server=$!
@@ -49,6 +49,13 @@ class Hosts:
             self.address = socket.gethostbyname(name)
         except OSError as error:
             raise Failure(f"{name!r} has no IPv4 address: {error}. See --address.") from error
+        self.port = arguments.port or PERFTEST_PORT
+        if not arguments.port and not arguments.host:
+            # Held and not listened on, so that the kernel gives it to nobody but perftest.
+            self.holder = socket.socket()
+            self.holder.bind((self.address, 0))
+            self.holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            self.port = self.holder.getsockname()[1]
 
     @contextlib.contextmanager
     def serve(self, command: list[str]) -> Iterator[subprocess.Popen[str]]:
@@ -99,7 +106,7 @@ class Hosts:
         def command(device: str) -> list[str]:
             name, _, port = device.partition(":")
             tool = perftest(operation, measure, size, count)
-            tool += [f"-d{name}", f"-i{port or 1}", f"-p{self.arguments.port}"]
+            tool += [f"-d{name}", f"-i{port or 1}", f"-p{self.port}"]
             if gid_index := os.environ.get("VERBENA_GID_INDEX"):
                 tool.append(f"-x{gid_index}")
             return [self.arguments.verbena, "run", "--"] * (name == "shm0") + tool
@@ -140,7 +147,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--address", help="of the other host, if its name for ssh does not resolve")
     add("--ssh", default="ssh", metavar="COMMAND", help="runs a command there (%(default)s)")
     add("--verbena", default=f"{BUILD}/bin/verbena", metavar="PATH", help="on both hosts")
-    add("--port", type=positive, default=18515, help="perftest's TCP port (%(default)s)")
+    add("--port", type=positive, help=f"perftest's: {PERFTEST_PORT}, or on one host a free one")
     add("--test", nargs="+", choices=TESTS, default=TESTS, metavar="TEST", help=", ".join(TESTS))
     add("--size", nargs="+", type=byte_size, default=[8, 4096, 65536], help="(8 4K 64K)")
     add("--rounds", type=positive, default=3, help="for each row (%(default)s)")

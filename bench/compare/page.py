@@ -1,4 +1,4 @@
-"""Writes the tables of docs/performance.md, each between `<!-- compare NAME -->` and `<!-- end -->`."""
+"""Writes docs/performance.md's tables, each between `<!-- compare NAME -->` and `<!-- end -->`."""
 
 import re
 from collections.abc import Callable, Iterable

@@ -63,7 +63,9 @@ def medians(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def time_text(us: float) -> str:
-    return f"{us:.3g} µs" if us < 999 else f"{us / 1000:.3g} ms" if us < 999e3 else f"{us / 1e6:.3g} s"
+    if us < 999:
+        return f"{us:.3g} µs"
+    return f"{us / 1000:.3g} ms" if us < 999e3 else f"{us / 1e6:.3g} s"
 
 
 def gaps(findings: list[Finding]) -> Iterator[tuple[float, list[str]]]:
@@ -78,7 +80,7 @@ def growths(findings: list[Finding]) -> Iterator[tuple[float, list[str]]]:
     for (*names, scale), small in by_scale.items():
         if large := by_scale.get((*names, 10 * scale)):
             time = large.us / small.us
-            memory = large.kib / small.kib if small.kib >= LEAST_KIB else 0
+            memory = large.kib / small.kib if min(small.kib, large.kib) >= LEAST_KIB else 0
             cells = [time_text(large.us), f"{time:.1f}x"]
             cells += [f"{large.kib / 1024:.1f} MiB", f"{memory:.1f}x"] if memory else ["", ""]
             yield max(time, memory), [*large.names, *cells]

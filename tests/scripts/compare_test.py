@@ -12,7 +12,7 @@ from rows import all_rows
 from sampling import Failure, Sample
 
 ROWS = all_rows(None)
-PAGE = "Before.\n<!-- compare sends -->\nold\n<!-- end -->\n<!-- compare ranks -->\nold\n<!-- end -->\n"
+PAGE = "Before.\n" + "".join(f"<!-- compare {x} -->\nold\n<!-- end -->\n" for x in ["sends", "ranks"])
 
 
 def row(test, size):

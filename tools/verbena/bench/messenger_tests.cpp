@@ -9,18 +9,12 @@ namespace {
 
 /// A `MessageLink` over a `Messenger` with its default settings, between buffers that are not
 /// registered. A send is done when it returns, and no receive is posted ahead.
-class MessengerMessages {
+class MessengerMessages : public PlainBoxes {
  public:
   using Library = Session;
 
   MessengerMessages(Session& session, Partner& partner, const Layout& layout)
-      : layout_(layout),
-        outbox_(layout.outbox_bytes()),
-        inbox_(layout.inbox_bytes()),
-        messenger_(connect_sides(session.pd, partner, {})) {}
-
-  std::span<std::byte> outbox(std::uint64_t message) { return slot(outbox_, message); }
-  std::span<std::byte> inbox(std::uint64_t message) { return slot(inbox_, message); }
+      : PlainBoxes(layout), messenger_(connect_sides(session.pd, partner, {})) {}
 
   void post_send(std::uint64_t message) { messenger_.send(outbox(message)); }
   void await_send(std::uint64_t /*message*/) {}
@@ -32,13 +26,6 @@ class MessengerMessages {
   }
 
  private:
-  [[nodiscard]] std::span<std::byte> slot(const Pages& box, std::uint64_t message) const {
-    return box.bytes().subspan(layout_.offset(message), layout_.size);
-  }
-
-  Layout layout_;
-  Pages outbox_;
-  Pages inbox_;
   Messenger messenger_;
 };
 

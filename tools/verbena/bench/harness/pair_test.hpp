@@ -6,6 +6,7 @@
 #include <span>
 
 #include "measure.hpp"
+#include "pages.hpp"
 #include "partner.hpp"
 #include "payload.hpp"
 #include "test.hpp"
@@ -33,6 +34,27 @@ struct Layout {
   [[nodiscard]] std::size_t offset(std::uint64_t message) const { return slot(message) * stride; }
   [[nodiscard]] std::size_t outbox_bytes() const { return has_outbox ? buffers * stride : 64; }
   [[nodiscard]] std::size_t inbox_bytes() const { return has_inbox ? buffers * stride : 64; }
+};
+
+/// An outbox and an inbox in ordinary memory, for a link that needs none registered.
+class PlainBoxes {
+ public:
+  explicit PlainBoxes(const Layout& layout)
+      : layout_(layout), outbox_(layout.outbox_bytes()), inbox_(layout.inbox_bytes()) {}
+
+  std::span<std::byte> outbox(std::uint64_t message) { return slot(outbox_, message); }
+  std::span<std::byte> inbox(std::uint64_t message) { return slot(inbox_, message); }
+
+ protected:
+  Layout layout_;
+
+ private:
+  [[nodiscard]] std::span<std::byte> slot(const Pages& box, std::uint64_t message) const {
+    return box.bytes().subspan(layout_.offset(message), layout_.size);
+  }
+
+  Pages outbox_;
+  Pages inbox_;
 };
 
 /// Made by both sides at once, from what their process opened at its start.
