@@ -44,7 +44,7 @@ Handle<T> opened(const char* call, auto open) {
 struct Fabric {
   static Handle<fi_info> find() {
     const Handle<fi_info> hints(fi_allocinfo());
-    hints->caps = FI_MSG | FI_LOCAL_COMM;
+    hints->caps = FI_MSG;
     hints->ep_attr->type = FI_EP_RDM;
     hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
     hints->domain_attr->threading = FI_THREAD_DOMAIN;
