@@ -5,6 +5,8 @@
 #include <random>
 #include <tuple>
 
+#include <verbena/verbs/memory_window.hpp>
+
 #include "shm/memory_kinds.hpp"
 
 namespace verbena::test {
@@ -18,6 +20,10 @@ class ShmQuickPost : public testing::Test {
   void SetUp() override {
     const QueuePairOptions options{.send_depth = depth, .receive_depth = depth, .rnr_retries = 0};
     std::tie(sender, receiver) = loopback(pd, pd, options, options, {.channel = &events});
+    warm_up();
+  }
+
+  void warm_up() {
     for (int round = 0; round < 300; ++round) {
       receiver.receive(in.slice(0, 16));
       ASSERT_EQ(send(8), Status::success);
@@ -84,7 +90,9 @@ TEST_F(ShmQuickPost, TheSendAfterTheLastReceiveFindsNone) {
 }
 
 TEST_F(ShmQuickPost, AShortReceiveAmongLongOnesFailsItsSend) {
-  offer(5, in.slice(32, 4));
+  for (int i = 0; i < 6; ++i) receiver.receive(in.slice(0, 16));
+  receiver.receive(in.slice(32, 4));
+  offer(0, in.slice(0, 16));  // The last send of a budget is checked on its own.
   for (int i = 0; i < 5; ++i) ASSERT_EQ(send(8), Status::success);
   sender.post(RcRequest<>().send(out.slice(0, 8)).flags(quick));
   for (int i = 0; i < 5; ++i) ASSERT_TRUE(receiver.next().ok());
@@ -100,8 +108,9 @@ TEST_F(ShmQuickPost, SendsAndWritesShareTheRoomInTheQueue) {
     i % 8 == 7 ? request.write(out.slice(0, 8), target.remote()) : request.send(out.slice(0, 8));
     sender.post(request.flags(SendFlags::inline_data));
   }
-  EXPECT_EQ(request.post_on(sender.qp).error().value(), ENOMEM);
   request.send(out.slice(0, 8)).flags(SendFlags::inline_data);
+  EXPECT_EQ(request.post_on(sender.qp).error().value(), ENOMEM);
+  request.write(out.slice(0, 8), target.remote()).flags(SendFlags::inline_data);
   EXPECT_EQ(request.post_on(sender.qp).error().value(), ENOMEM);
 }
 
@@ -156,6 +165,26 @@ TEST_F(ShmQuickPost, AKeyThatHasJustWorkedIsRefusedOnceItIsRevoked) {
   target.revoke();
   EXPECT_EQ(sender.run(RcRequest<>().write(out.slice(0, 8), whole)), Status::remote_access);
   EXPECT_THAT(target, Each(std::byte{0}));
+}
+
+TEST_F(ShmQuickPost, AWindowKeepsNoOldRangeWhenItsKeyAndVersionComeRoundAgain) {
+  auto halves = pd.allocate(16, {.windows = true});
+  std::array<std::byte, 8> memory{};
+  auto elsewhere = pd.register_memory(memory, {.windows = true});
+  const MemoryWindow window = pd.allocate_window(WindowType::type1);
+  const auto bind = [&](Slice<std::byte> range) {
+    const RemoteBytes bound = window.bind(receiver.qp, range, Remote::write);
+    EXPECT_TRUE(receiver.next().ok());
+    return bound;
+  };
+  const RemoteBytes old = bind(halves.slice(0, 8));
+  ASSERT_EQ(sender.run(RcRequest<>().write(in.slice(0, 8), old)), Status::success);
+  for (int i = 1; i < 1 << 16; ++i) bind(elsewhere.all());
+  ASSERT_EQ(bind(halves.slice(8, 8)).rkey(), old.rkey());
+
+  warm_up();
+  EXPECT_EQ(sender.run(RcRequest<>().write(out.slice(0, 8), old)), Status::remote_access);
+  EXPECT_THAT(halves, Each(std::byte{0}));
 }
 
 TEST_F(ShmQuickPost, AKeyThatHasJustServedAReadNeedNotServeAWrite) {

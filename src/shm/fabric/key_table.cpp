@@ -84,7 +84,8 @@ void KeyTable::publish(Record& record, const RegionTerms& terms, std::uint32_t o
   grant.domain = record.domain = terms.domain;
   grant.only_through = only_through;
   const unsigned rights = terms.rights | (heap_offset != 0 ? unsigned{mappable} : 0U);
-  grant.stamp = Grant::stamp_of(record.key, rights) | std::uint64_t{++record.version} << 48;
+  record.version = Grant::version_after(record.version);
+  grant.stamp = Grant::stamp_of(record.key, rights) | std::uint64_t{record.version} << 48;
 }
 
 void KeyTable::withdraw(std::uint32_t index, std::unique_lock<std::mutex>& lock) {

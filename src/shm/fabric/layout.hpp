@@ -67,6 +67,12 @@ struct alignas(line_bytes) Grant {
   static constexpr bool admits(std::uint64_t stamp, std::uint32_t key, unsigned rights) {
     return (stamp & stamp_of(~0U, rights)) == stamp_of(key, rights);
   }
+
+  /// Versions wrap within their upper half, so a stamp from the lower half never comes again.
+  static constexpr std::uint16_t version_after(std::uint16_t version) {
+    return static_cast<std::uint16_t>((version + 1) | (version & 0x8000));
+  }
+  static constexpr bool may_recur(std::uint64_t stamp) { return stamp >> 63 != 0; }
 };
 
 /// A key is six bits of generation, an index, and the byte that `ibv_inc_rkey` steps.

@@ -189,7 +189,9 @@ class Link {
     std::atomic_thread_fence(std::memory_order_acquire);
     const Place whole{permit.grant, permit.stamp, claim.key, offset, heap_->at(offset)};
     if (!whole) return {};
-    last_grant_ = {whole, claim.address - permit.offset, length};
+    if (!Grant::may_recur(permit.stamp)) [[likely]] {
+      last_grant_ = {whole, claim.address - permit.offset, length};
+    }
     return whole.advanced(permit.offset);
   }
 
