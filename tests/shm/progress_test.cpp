@@ -6,6 +6,8 @@
 #include <random>
 #include <thread>
 
+#include <verbena/verbs/shared_receive_queue.hpp>
+
 #include "shm/memory_kinds.hpp"
 
 namespace verbena::test {
@@ -291,6 +293,68 @@ TEST_P(ShmProgress, ASendThatWasFlushedNeverArrivesLater) {
   receiver.receive(memory.region.slice(1));
   EXPECT_TRUE(receiver.stays_quiet());
   EXPECT_EQ(memory.region[1], 0U);
+}
+
+TEST(ShmSharedQueues, OnlyTheSendThatFindsNoReceiveFails) {
+  constexpr int rounds = 50;
+  ChildProcess receiver([](SideChannel& parent) {
+    const auto own = open_shm0();
+    const SharedReceiveQueue srq = own.create_srq();
+    for (int round = 0; round < rounds; ++round) {
+      for (int i = 0; i < 2; ++i) srq.post(ReceiveRequest<>()).check();
+      const auto end = connect_across(parent, own, {.srq = &srq});
+      parent.meet();
+    }
+  });
+  const auto pd = open_shm0();
+  for (int round = 0; round < rounds; ++round) {
+    const auto end = connect_across(receiver, pd, {.rnr_retries = 0});
+    ASSERT_EQ(end.run(RcRequest<>()), Status::success);  // From now on a chain arrives as one.
+    ibv_send_wr second{.opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
+    ibv_send_wr first = second;
+    first.next = &second;
+    ibv_send_wr* refused = nullptr;
+    ASSERT_EQ(ibv_post_send(end.qp.native(), &first, &refused), 0);
+    // Only a sender that keeps looking sees the receiver in the middle of its work.
+    std::array<Completion, 1> found{};
+    for (const Deadline deadline = patience; end.cq.poll(found).empty();) {
+      ASSERT_FALSE(deadline.expired());
+    }
+    EXPECT_EQ(found[0].status(), Status::success);
+    EXPECT_EQ(end.next().status(), Status::rnr_retry_exceeded);
+    receiver.meet();
+  }
+}
+
+TEST(ShmSharedQueues, ABusyColdQueuePairDoesNotStarveTheHotOnes) {
+  constexpr std::size_t most_hot = 16;
+  const auto pd = open_shm0();
+  const CompletionQueue shared = pd.context().create_cq(512);
+  std::vector<std::pair<End<>, RcQueuePair>> clients;
+  while (clients.size() <= most_hot) {
+    CompletionQueue cq = pd.context().create_cq(16);
+    auto client = pd.create_qp(cq);
+    auto server = pd.create_qp(shared);
+    const Endpoint endpoint = client.endpoint();
+    End<> end{std::move(cq), std::move(client).handshake(server.endpoint())};
+    clients.emplace_back(std::move(end), std::move(server).handshake(endpoint));
+  }
+  const auto send_from = [&](std::size_t client) {
+    ReceiveRequest<>().id(client).post_on(clients[client].second).check();
+    EXPECT_EQ(clients[client].first.run(RcRequest<>()), Status::success);
+  };
+  for (std::size_t i = 0; i < 20 * most_hot; ++i) {
+    send_from(i % most_hot);
+    ASSERT_TRUE(shared.wait_one(patience).ok());
+  }
+
+  send_from(0);
+  std::size_t overtakers = 0;
+  for (; overtakers < most_hot; ++overtakers) {
+    send_from(most_hot);
+    if (shared.wait_one(patience).id() == 0) break;
+  }
+  EXPECT_LT(overtakers, most_hot);
 }
 
 /// Takes a queue pair through RESET, and back to where it was.

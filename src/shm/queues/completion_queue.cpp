@@ -175,6 +175,10 @@ void CompletionQueue::visit_ready(void (QueuePair::*visit)()) noexcept {
 }
 
 void CompletionQueue::visit_many_hot() noexcept {
+  // Cold queue pairs come first and do all their work, which may fill every poll.
+  if (satisfied()) [[unlikely]] {
+    for (QueuePair* queue_pair : hot_) queue_pair->progress();
+  }
   // Each poll starts where the last one was satisfied, so a busy queue pair starves no other.
   for (std::size_t left = hot_.size(); left != 0 && !satisfied(); --left) {
     if (next_hot_ >= hot_.size()) next_hot_ = 0;

@@ -53,6 +53,7 @@ Responder::Outcome Responder::execute(Slot& slot, Header header) noexcept {
   if (target.shared != nullptr) {
     if (starved_) target.shared->await_receive(queue_pair_);
     if (inbox_.progress.starved.load(std::memory_order_relaxed) != starved_) {
+      inbox_.progress.consumed = position_;  // Or the requester would blame an earlier send.
       inbox_.progress.starved = starved_;
       call_requester();
     }
