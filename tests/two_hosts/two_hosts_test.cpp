@@ -144,6 +144,20 @@ void expect_port_event(const AsyncEvents& events, PortEvent::Kind kind) {
 }
 
 // It comes after every use of rdma_cm, which on Soft-RoCE does not survive a link going down.
+TEST_F(Traffic, IsDiagnosedByTheDoctorWhenItPassesAndWhenItIsBlocked) {
+  const auto doctor_says = [&](const std::string& finding) {
+    run(std::string(VERBENA_PROGRAM " doctor ") + (is_first ? "--listen" : "--connect") +
+        " 198.51.100.1:7472 | tee /run/doctor; grep -q '^" + finding + "' /run/doctor");
+    meet();
+  };
+  doctor_says("ok  *transfer");
+  if (is_first) {
+    change("ip neighbour replace 192.0.2.2 lladdr 02:00:00:00:00:99 dev roce0",
+           "ip neighbour delete 192.0.2.2 dev roce0");
+  }
+  doctor_says("error  *transfer  *no packet gets through");
+}
+
 TEST_F(Traffic, FailsByNameWhileALinkIsDownAndStartsAgainOnceItIsBack) {
   const ProtectionDomain pd = open_pd();
   const AsyncEvents events(pd.context());
