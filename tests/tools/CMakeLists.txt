@@ -17,7 +17,7 @@ target_include_directories(staged_devices PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(staged_devices PRIVATE verbena_shm)
 set_target_properties(staged_devices PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 set(python_test ${env} VERBENA=$<TARGET_FILE:verbena_cli> STAGE=$<TARGET_FILE:staged_devices>
-    ${VERBENA_PYTHON} -B)
+    SANITIZED=${VERBENA_SANITIZED} ${VERBENA_PYTHON} -B)
 set(doctor_test ${python_test} ${CMAKE_CURRENT_SOURCE_DIR}/doctor_test.py)
 foreach(suite Devices Limits TwoHosts)
   add_test(NAME Doctor.${suite} COMMAND ${doctor_test} ${suite})

@@ -208,6 +208,7 @@ class Limits(Case):
     def test_few_descriptors_are_a_warning(self):
         self.assert_finds(self.doctor(setup="ulimit -n 99"), "warning", "descriptors", "99", "ulimit")
 
+    @unittest.skipIf(os.environ.get("SANITIZED"), "the sanitizers need descriptors of their own")
     def test_too_few_descriptors_to_open_a_device_are_an_error(self):
         self.assert_finds(self.doctor(setup="ulimit -n 5"), "error", "device", "", "ulimit -n")
 
