@@ -25,7 +25,8 @@ constexpr std::uint32_t first_shared_capacity = 1023;
 constexpr std::uint32_t untimed_polls = 128;
 constexpr std::uint32_t polls_per_clock_read = 32;
 constexpr auto spin_time = 3us;
-constexpr auto yield_time = 80us;
+/// Waking takes some 25 µs, which is then a small part of any wait that ends in a sleep.
+constexpr auto yield_time = 200us;
 
 /// A yield that takes longer than this has run another thread.
 constexpr auto lone_yield_time = 1500ns;

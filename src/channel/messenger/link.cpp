@@ -18,7 +18,7 @@ constexpr std::size_t least_ring_option = 4096;
 constexpr std::size_t longest_receive_chain = 32;
 
 /// Frames that need no credit and may be on their way at once: the greeting, the end, and a credit
-/// for each eighth of the area and each quarter of the frames.
+/// for each eighth of the area at most, and each quarter of the frames.
 constexpr std::size_t most_control_frames = 2 + 8 + 4;
 
 /// How long a message that is wholly posted may take to be acknowledged once it is cancelled.

@@ -123,7 +123,7 @@ class Receiver {
   [[noreturn]] void throw_busy() const;
 
   bool owes_credit() const noexcept {
-    return frames_owed_ >= frames_per_credit_ || parser_.window().has_eighth_before(consumed_);
+    return frames_owed_ >= frames_per_credit_ || parser_.window().has_quarter_before(consumed_);
   }
   void replenish() noexcept;
   /// Decides what `receive_quickly` may do.

@@ -131,8 +131,9 @@ class Window {
   std::uint16_t eighths_before(Position consumed) const noexcept {
     return static_cast<std::uint16_t>((consumed - returned_) / eighth());
   }
-  bool has_eighth_before(Position consumed) const noexcept {
-    return consumed - returned_ >= eighth();
+  /// Whether `consumed` has passed into another quarter, which is often enough to give credit.
+  bool has_quarter_before(Position consumed) const noexcept {
+    return (consumed & ~(2 * eighth() - 1)) > returned_;
   }
 
   /// False if that is more than was taken.

@@ -121,6 +121,8 @@ class CompletionQueue : public ibv_cq_ex, public Resource {
   /// Each hot queue pair adds to the cost of every poll, and a cold one only to that of its own
   /// work.
   [[nodiscard]] bool hot_is_full() const noexcept { return hot_.size() >= most_hot; }
+  /// Counts the times that a poll has found work for a cold queue pair.
+  std::uint32_t count_turn() noexcept { return ++turns_; }
   void set_hot(QueuePair& queue_pair, bool hot) noexcept;
   void mark_ready(const QueuePair& queue_pair) noexcept;
   static std::uint64_t bit_of(const QueuePair& queue_pair) noexcept;
@@ -177,6 +179,7 @@ class CompletionQueue : public ibv_cq_ex, public Resource {
   Bell& bell_;
 
   std::uint32_t arms_ = 0;
+  std::uint32_t turns_ = 0;
   Clock::time_point sunk_at_;  ///< The timestamp of the last completion that went to a sink.
   std::size_t next_hot_ = 0;
   std::size_t members_ = 0;

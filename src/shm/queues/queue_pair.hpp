@@ -150,6 +150,7 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
   std::uint32_t heat_ = 0;
   std::uint32_t heat_needed_ = least_heat_needed;
   std::uint32_t arms_seen_ = 0;
+  std::uint32_t turns_seen_ = 0;
   std::uint32_t work_seen_ = 0;
   std::uint32_t polls_seen_ = 0;  ///< These two are the service thread's own.
   std::chrono::milliseconds check_period_{1};

@@ -13,6 +13,7 @@ namespace {
 constexpr std::chrono::milliseconds shortest_check_period{1};
 constexpr std::chrono::milliseconds longest_check_period{16};
 
+constexpr std::uint32_t most_turns_between = 32;
 constexpr std::uint32_t most_heat_needed = 1U << 16;
 constexpr std::uint32_t most_heat_after_idling = 1U << 10;
 
@@ -98,11 +99,15 @@ void QueuePair::progress_when_polled() noexcept {
   if (hot() || (!worked_since_last_asked() && requester_->idle())) return;
 
   std::uint32_t arms = 0;
+  std::uint32_t turns = 0;
   bool stays_cold = false;
-  for_each_cq([&](const CompletionQueue& cq) {
+  for_each_cq([&](CompletionQueue& cq) {
     arms += cq.arms();
+    turns += cq.count_turn();
     stays_cold |= cq.armed() || cq.hot_is_full();
   });
+  // One that waits for many others to have their turn would only be cooled again.
+  stays_cold |= turns - std::exchange(turns_seen_, turns) > most_turns_between;
   if (std::exchange(arms_seen_, arms) != arms || stays_cold) heat_ = 0;
   if (++heat_ >= heat_needed_ && has_heavy_fence) warm();
 }

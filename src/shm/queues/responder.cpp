@@ -342,6 +342,7 @@ bool Responder::deliver_answer(Header header) noexcept {
   copy_small(receive.memory(), slot.payload(Operation::send), header.length);
   describe(sink.front(), header, slot, receive.id);
   count_delivered(1);
+  starved_ = false;
   inbox_.progress.consumed.store(position_, std::memory_order_release);
   tell_requester();
   return true;

@@ -122,6 +122,18 @@ TEST(MessengerParser, WhateverItAcceptsLiesWithinTheArea) {
   EXPECT_GT(accepted, 1000);
 }
 
+TEST(MessengerParser, ARingFitsWheneverAllIsConsumedAndNoCreditIsDue) {
+  std::mt19937 random(2);
+  messaging::Window window(small_greeting);
+  for (int i = 0; i < 20'000; ++i) {
+    window.place(1 + random() % (i % 4 == 0 ? small_greeting.ring_bytes : 200));
+    if (window.has_quarter_before(window.position())) {
+      ASSERT_TRUE(window.refund({0, window.eighths_before(window.position())}));
+    }
+    ASSERT_TRUE(window.fits(small_greeting.ring_bytes)) << "at " << window.position();
+  }
+}
+
 /// A messenger whose peer is this test, speaking the documented format over a bare channel.
 class MessengerWire : public DeviceTest {
  protected:
