@@ -19,6 +19,11 @@ add_library(verbena_preload SHARED
 target_include_directories(verbena_preload PRIVATE ${PROJECT_SOURCE_DIR}/src ${ibverbs_INCLUDE_DIRS})
 target_link_libraries(verbena_preload PRIVATE verbena_shm fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(verbena_preload PRIVATE LINKER:-z,nodelete)
+# Or a symbol that the device hides would be missed only at its first call. Clang leaves a
+# sanitizer's own symbols to the program.
+if(NOT VERBENA_SANITIZED)
+  target_link_options(verbena_preload PRIVATE LINKER:-z,defs)
+endif()
 verbena_export_only(verbena_preload)
 set_target_properties(verbena_preload PROPERTIES
   OUTPUT_NAME verbena-preload

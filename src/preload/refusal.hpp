@@ -12,7 +12,9 @@ using shm::refuse;
 /// Runs `function`, and reports in librdmacm's way: zero, or -1 and `errno`.
 template <class Function>
 int attempt(const char* call, Function function) noexcept {
-  return shm::attempt(function, [&](const char* why) { explain(call, why); }) == 0 ? 0 : -1;
+  const auto report = [&](const char* why) { explain(call, why); };
+  // Only the device keeps notes of its refusals.
+  return shm::attempt(function, report, [](const std::system_error&) {}) == 0 ? 0 : -1;
 }
 
 }  // namespace verbena::preload

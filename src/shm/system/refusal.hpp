@@ -27,13 +27,14 @@ void note_refusal(const std::system_error& refusal) noexcept;
 
 /// Runs `function`, and returns zero or the `errno` value of its failure, which it also sets.
 template <class Function, class Report>
-int attempt(Function function, Report report) noexcept {
+int attempt(Function function, Report report,
+            void (*note)(const std::system_error&) = note_refusal) noexcept {
   try {
     function();
     return 0;
   } catch (const std::system_error& refusal) {
     report(refusal.what());
-    note_refusal(refusal);
+    note(refusal);
     return errno = refusal.code().value();
   } catch (const std::exception& shortage) {
     report(shortage.what());
