@@ -128,7 +128,10 @@ int RegionState::deregister() noexcept {
   return 0;
 }
 
-RegionState::~RegionState() { deregister(); }
+RegionState::~RegionState() {
+  // A device that cannot shut a stopped peer out of the memory lets go once that memory is gone.
+  if (deregister() == EBUSY) memory.reset();
+}
 
 ibv_mr* Registration::native() const noexcept { return state_ ? state_->native.get() : nullptr; }
 

@@ -108,7 +108,12 @@ void Revoker::after_withdrawing(std::uint32_t key) {
   if (heap_.directory().grants[grant_index(key)].heap_offset == 0) {
     heavy_fence_in_process();
   } else {
-    settle([&](const Eviction& access) { return access.key == key; });
+    try {
+      settle([&](const Eviction& access) { return access.key == key; });
+    } catch (...) {
+      GroupLock::await_holders();  // The caller may free the memory all the same.
+      throw;
+    }
   }
   GroupLock::await_holders();
 }
