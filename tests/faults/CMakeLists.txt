@@ -20,8 +20,10 @@ verbena_run_under_tsan(fault_run)
 # A freeze under revocation, a death behind a fork, and a pause.
 verbena_add_guest_test(fault_run fault_run 3 3 24)
 
-verbena_add_test(faults host_test.cpp limits_test.cpp)
+verbena_add_test(faults HOST_ONLY host_test.cpp limits_test.cpp)
 target_link_libraries(faults_test PRIVATE verbena_test_support)
 # One test stores to a posted receive on purpose, to see whose pages those are after a fork.
 target_compile_definitions(faults_test PRIVATE VERBENA_CHECKED=0)
 set_target_properties(faults_test PROPERTIES UNITY_BUILD ON)
+# The other cases are about shm0.
+verbena_add_guest_test(faults faults_test --gtest_filter=*/rxe0)
