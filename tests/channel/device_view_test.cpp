@@ -130,6 +130,7 @@ TEST_P(DeviceView, AStreamAfterLoneRequestsIsModeratedOnceItHasFilledTheQueue) {
 
 TEST_P(DeviceView, SixtyFourSmallWritesInABatchRingOnceAndCompleteAtMostTwice) {
   std::vector<WriteItem> items;
+  items.reserve(64);
   for (std::size_t i = 0; i < 64; ++i) items.push_back({word, theirs[i]});
   const auto fill = [&](ChannelBatch& batch) {
     for (const WriteItem& item : items) batch.write(item.from, item.to);
