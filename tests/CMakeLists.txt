@@ -18,9 +18,12 @@ add_subdirectory(faults)
 
 add_library(verbena_coverage_support OBJECT EXCLUDE_FROM_ALL support/coverage.cpp)
 if(VERBENA_FLAGS MATCHES --coverage)
-  # Those that fork, and leave the child by `_exit`.
-  foreach(target verbena_test_support verbena_cli fault_run group_rank)
-    target_link_libraries(${target} PRIVATE verbena_coverage_support)
+  set_target_properties(verbena_coverage_support PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  # The libraries, and the programs that leave a forked child by `_exit`.
+  foreach(target verbena verbena_unhidden verbena_shm verbena_preload
+                 verbena_test_support verbena_cli fault_run group_rank)
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:verbena_coverage_support>)
   endforeach()
+  target_link_options(verbena_unhidden PRIVATE LINKER:--exclude-libs,libgcov.a)
 endif()
 add_subdirectory(two_hosts)
