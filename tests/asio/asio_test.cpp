@@ -60,7 +60,8 @@ TEST_P(AsyncChannelTest, CheckedModeNamesTheLinesThatStartedTheOperations) {
     asio::co_spawn(own, read_over_a_receive(open_device().allocate_pd()), [](auto) {});
     own.run();
   };
-  EXPECT_DEATH(misuse(), IsReportOf("two requests in flight overlap", HERE "/asio_test.cpp"));
+  EXPECT_THAT(last_words_of(misuse),
+              IsReportOf("two requests in flight overlap", HERE "/asio_test.cpp"));
 }
 
 TEST_P(AsyncChannelTest, ACoroutineDoesEveryOperation) {

@@ -55,7 +55,8 @@ class CheckedMode : public ::testing::TestWithParam<std::string> {
       World world;
       misuse(world);
     };
-    EXPECT_DEATH(run(), AllOf(IsReportOf(fault, HERE "/checked_test.cpp"), HasSubstr(words)));
+    EXPECT_THAT(last_words_of(run),
+                AllOf(IsReportOf(fault, HERE "/checked_test.cpp"), HasSubstr(words)));
   }
 };
 VERBENA_ON_DEVICE(CheckedMode);
@@ -105,7 +106,7 @@ TEST_P(CheckedMode, ReportsAListThatOverlapsItself) {
     World w;
     w.near.receive({w.words, w.words.slice(5)});
   };
-  EXPECT_DEATH(misuse(), "slices that one request writes must not overlap");
+  EXPECT_THAT(last_words_of(misuse), HasSubstr("that one request writes must not overlap"));
 }
 
 TEST_P(CheckedMode, ReportsUsingAReadsResultWithoutAFence) {
@@ -326,12 +327,15 @@ TEST_P(CheckedMode, FollowsACheckedRequestIntoAnUncheckedSourceFile) {
     const auto arrival = fresh.near.post_receive(memory);
     unchecked::destroy(memory);
   };
-  EXPECT_DEATH(misuse(), destroyed);
+  EXPECT_THAT(last_words_of(misuse), HasSubstr(destroyed));
 }
 
 #ifdef SANITIZED_PROGRAM
 
-void run_sanitized(const char* what) { execl(SANITIZED_PROGRAM, SANITIZED_PROGRAM, what, nullptr); }
+std::string run_sanitized(const char* what) {
+  return last_words_of(
+      [what] { _exit(execl(SANITIZED_PROGRAM, SANITIZED_PROGRAM, what, nullptr)); });
+}
 
 MATCHER(NamesTheOffendingLine, "") {
   return line_named(arg, "use-after-poison", "#0 ", HERE "/sanitized_program.cpp")
@@ -340,17 +344,17 @@ MATCHER(NamesTheOffendingLine, "") {
 
 TEST_P(CheckedMode, HasAddressSanitizerReportATouchOfABufferInFlight) {
   for (const char* what : {"receive", "read", "batch"}) {
-    EXPECT_DEATH(run_sanitized(what), NamesTheOffendingLine()) << what;
+    EXPECT_THAT(run_sanitized(what), NamesTheOffendingLine()) << what;
   }
 }
 
 TEST_P(CheckedMode, LetsTheDeviceFillWhatAddressSanitizerGuards) {
-  EXPECT_EXIT(run_sanitized("well"), ::testing::ExitedWithCode(0), "");
+  EXPECT_EQ(run_sanitized("well"), "it survived");
 }
 
 TEST_P(CheckedMode, LeavesAddressSanitizerToReportACopyToFreedMemory) {
   if (device_name() != "shm0") GTEST_SKIP() << "a sanitizer cannot see what a NIC does";
-  EXPECT_DEATH(run_sanitized("freed"), "heap-use-after-free");
+  EXPECT_THAT(run_sanitized("freed"), HasSubstr("heap-use-after-free"));
 }
 
 #endif
