@@ -57,7 +57,7 @@ TEST_P(AsyncChannelTest, CheckedModeNamesTheLinesThatStartedTheOperations) {
   if (!is_checked) GTEST_SKIP() << "this is no debug build";
   const auto misuse = [] {
     asio::io_context own;
-    asio::co_spawn(own, read_over_a_receive(open_device().allocate_pd()), [](auto) {});
+    asio::co_spawn(own, read_over_a_receive(open_device().allocate_pd()), [](const auto&) {});
     own.run();
   };
   EXPECT_THAT(last_words_of(misuse),
@@ -355,7 +355,7 @@ TEST_P(AsyncObjectTest, APollersOtherChannelsKeepTheirEvents) {
   }
   const auto event = poller.wait(patience);
   ASSERT_TRUE(event);
-  EXPECT_EQ(event->token, 7U);
+  EXPECT_EQ(event.value_or(PollEvent{}).token, 7U);
   EXPECT_TRUE(arrival.done());
 }
 
