@@ -29,6 +29,7 @@ add_library(verbena_shm SHARED
   queues/requester_issue.cpp
   queues/requester_post.cpp
   queues/responder.cpp
+  queues/responder_deliver.cpp
   queues/responder_execute.cpp
   queues/send_queue.cpp
   queues/shared_receive_queue.cpp

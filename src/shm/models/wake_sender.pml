@@ -3,7 +3,7 @@
  *
  * Mirrors QueuePair::progress_sends, progress_when_polled and set_hot
  * (queues/queue_pair_progress.cpp), Requester::follow_post (queues/requester_post.cpp), and
- * Responder::tell_requester and call_requester (queues/responder.cpp).
+ * Responder::tell_requester and call_requester (queues/responder*).
  * Responder::post_quickly (queues/quick_post.cpp) makes the same test of the mood.
  */
 

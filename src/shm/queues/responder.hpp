@@ -23,7 +23,8 @@ class SharedReceiveQueue;
 /// The receiving half of a queue pair: it advertises posted receives in its inbox and executes what
 /// arrives there. Needs the group lock.
 ///
-/// responder.cpp has the ring and the common case, and responder_execute.cpp all other cases.
+/// responder.cpp has the receives, responder_deliver.cpp the ring and the common arrivals, and
+/// responder_execute.cpp all others.
 class Responder {
  public:
   Responder(QueuePair& queue_pair, Inbox& inbox, ReceiveQueue receives) noexcept;

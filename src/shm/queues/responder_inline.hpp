@@ -1,6 +1,6 @@
 #pragma once
 
-// What the responder's quick way to post and its general way have in common.
+// What the responder's files have in common, and each needs inline.
 
 #include "shm/fabric/key_table.hpp"
 #include "shm/queues/responder.hpp"
@@ -54,6 +54,10 @@ inline bool Responder::is_in_last_region(ibv_sge sge) const noexcept {
 inline bool Responder::requester_is_polling() const noexcept {
   light_fence(true);  // Pairs with the heavy fence of a requester that stops polling.
   return inbox_.notices.mood.load(std::memory_order_relaxed) == Inbox::Mood::polling;
+}
+
+inline void Responder::tell_requester() noexcept {
+  if (!has_heavy_fence || !requester_is_polling()) call_requester();
 }
 
 }  // namespace verbena::shm
