@@ -26,7 +26,7 @@ set ytics nomirror format "%gx"
 set style fill solid noborder
 set arrow from graph 0, first 1 to graph 1, first 1 nohead front
 set label 1 "Verbena's speed over each peer's, in shared memory" at screen 0.01, screen 0.96
-set key at screen 0.99, screen 0.985 right top reverse Left samplen 1
+set key at screen 0.99, screen 0.985 right top reverse Left samplen 1 maxrows 1
 set multiplot layout {rows},4 margins 0.04, 0.99, {bottom}, {top} spacing 0.04, {gap}
 """
 
