@@ -33,6 +33,10 @@ constexpr unsigned right_for(Operation operation) noexcept {
   }
 }
 
+constexpr bool carries_payload(Operation operation) noexcept {
+  return operation == Operation::send || operation == Operation::write;
+}
+
 constexpr ibv_wc_opcode completion_for(Operation operation) noexcept {
   switch (operation) {
     case Operation::write:

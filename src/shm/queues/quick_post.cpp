@@ -13,11 +13,6 @@ namespace {
 
 constexpr std::uint32_t quick_bytes = Slot::room_for(Operation::send);
 
-/// Reads and atomics are mostly awaited one by one. Sends and writes mostly are not.
-constexpr bool gathers(Operation operation) noexcept {
-  return operation == Operation::send || operation == Operation::write;
-}
-
 }  // namespace
 
 /// Returns the local memory, or null.
@@ -28,18 +23,19 @@ inline std::byte* Requester::admit_quickly(unsigned flags, ibv_sge sge,
     return nullptr;
   }
   if (sge.length - 1 >= quick_bytes) __builtin_unreachable();
-  if (__builtin_expect(queue_.signals(flags), !gathers(operation)) != 0 &&
+  // Reads and atomics are mostly awaited one by one. Sends and writes mostly are not.
+  if (__builtin_expect(queue_.signals(flags), !carries_payload(operation)) != 0 &&
       !queue_pair_.send_completions().holds_plainly()) [[unlikely]] {
     return nullptr;
   }
-  return local_memory(flags, sge, gathers(operation) ? local_read : local_write);
+  return local_memory(flags, sge, carries_payload(operation) ? local_read : local_write);
 }
 
 template <Operation operation>
 inline void Requester::finish_quickly(const ibv_send_wr& request, unsigned flags,
                                       std::uint32_t length) noexcept {
   queue_.settled = queue_.issued = ++queue_.posted;
-  if (__builtin_expect(queue_.signals(flags), !gathers(operation)) == 0) return;
+  if (__builtin_expect(queue_.signals(flags), !carries_payload(operation)) == 0) return;
   set_success(queue_pair_.send_completions().hold_plainly(retire_settled()), request.wr_id,
               completion_for(operation), length, queue_pair_.number());
 }

@@ -52,10 +52,6 @@ constexpr Transports transport_of(ibv_qp_type type) noexcept {
   return type == IBV_QPT_XRC_RECV ? none : reliable;
 }
 
-constexpr bool carries_payload(Operation operation) noexcept {
-  return operation == Operation::send || operation == Operation::write;
-}
-
 /// Local operations ignore the list, whatever it holds.
 std::span<const ibv_sge> local_list(const ibv_send_wr& request) noexcept {
   const bool local = request.opcode == IBV_WR_BIND_MW || request.opcode == IBV_WR_LOCAL_INV;
