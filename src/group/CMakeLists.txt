@@ -20,7 +20,8 @@ set(group_setup_sources
   multi_scope.cpp
   numa.cpp
   peer_span.cpp
-  ranks.cpp)
+  ranks.cpp
+  tally.cpp)
 target_sources(verbena PRIVATE ${group_sources} ${group_setup_sources} combine.cpp hosts.cpp)
 target_link_libraries(verbena PRIVATE nlohmann_json::nlohmann_json PkgConfig::numa)
 

@@ -15,6 +15,7 @@ Card take_card(ByteReader in, std::size_t endpoints) {
     refuse(fmt::format("its host name is over {} bytes long", Card::most_hostname_bytes));
   }
   Card card{in.get<std::string>(), in.get<cpu_set_t>()};
+  card.board = in.get<RemoteSpan<std::uint64_t>>();
   if (const std::size_t count = ByteReader(in).get_length(); count != endpoints) {
     refuse(fmt::format("it has {} endpoints, not {}", count, endpoints));
   }
@@ -24,7 +25,9 @@ Card take_card(ByteReader in, std::size_t endpoints) {
 
 }  // namespace
 
-Bytes Card::encode() const { return ByteWriter().put(hostname).put(cpus).put(star).bytes(); }
+Bytes Card::encode() const {
+  return ByteWriter().put(hostname).put(cpus).put(board).put(star).bytes();
+}
 
 Card Card::decode(std::span<const std::byte> bytes, Rank sender, std::size_t size) {
   try {

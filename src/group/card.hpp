@@ -7,6 +7,7 @@
 
 #include <verbena/error.hpp>
 #include <verbena/verbs/endpoint.hpp>
+#include <verbena/verbs/remote_span.hpp>
 
 namespace verbena::group {
 
@@ -18,6 +19,7 @@ struct Card {
   cpu_set_t cpus;
   /// Rank 0's for ranks 1 and up, or another rank's one for rank 0.
   std::vector<Endpoint> star;
+  RemoteSpan<std::uint64_t> board;
 
   Bytes encode() const;
   /// Throws `Errc::protocol_violation` unless `sender` could have made it in a job of `size` ranks.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <string>
 #include <vector>
@@ -26,11 +27,30 @@ class Errand {
   ~Errand() = default;
 };
 
+/// A few words of each rank that the others access, for `Tally`. They last as long as the mesh,
+/// since a late access to memory that has gone would end its queue pair.
+struct Board {
+  /// What different cores write stands apart.
+  enum Word : std::size_t { counter = 0, released = 16, fetched = 32, releasing, words };
+
+  /// Only on the embedded device are a rank's own atomics and its peers' sure to exclude each
+  /// other.
+  explicit Board(const ProtectionDomain& pd) {
+    if (!pd.context().device().is_embedded()) return;
+    own = pd.allocate<std::uint64_t>(words, Remote::write | Remote::atomic);
+    std::ranges::fill(own, 0);
+  }
+
+  Buffer<std::uint64_t> own;  ///< Maybe empty.
+  std::vector<RemoteSpan<std::uint64_t>> of_rank;
+};
+
 /// What a node, its subgroups and their barriers share.
 struct JobState {
   JobState(const ProtectionDomain& pd, Rank rank, std::size_t size, ChannelOptions options)
       : channel_options(std::move(options)),
         probe_interval(channel_options.probe_interval_on(pd.context())),
+        board(pd),
         mesh(pd, rank, size, channel_options) {}
 
   std::vector<Member> everyone() const {
@@ -47,7 +67,9 @@ struct JobState {
   bool is_crowded_anywhere = false;
   std::size_t ranks_before_here = 0;  ///< How many lower ranks are on this host.
   std::vector<Errand*> errands;
-  Scratch scratch;  ///< Outlives the queue pairs that use it.
+  // These two outlive the queue pairs that use them.
+  Board board;
+  Scratch scratch;
   Mesh mesh;
 };
 

@@ -13,7 +13,8 @@
 namespace verbena::group {
 namespace {
 
-Bytes own_card(const Mesh& mesh) {
+Bytes own_card(const JobState& job) {
+  const Mesh& mesh = job.mesh;
   utsname names{};
   ::uname(&names);
   cpu_set_t cpus;
@@ -23,7 +24,9 @@ Bytes own_card(const Mesh& mesh) {
   for (Rank peer = 0; peer < mesh.size(); ++peer) {
     if ((peer == 0) != (mesh.rank() == 0)) star.push_back(mesh.endpoint(peer));
   }
-  return Card{names.nodename, cpus, std::move(star)}.encode();
+  Card card{names.nodename, cpus, std::move(star)};
+  if (!job.board.own.empty()) card.board = job.board.own.remote();
+  return card.encode();
 }
 
 void survey_hosts(JobState& job, std::span<const Card> cards) {
@@ -110,8 +113,9 @@ std::shared_ptr<JobState> connect_job(const ProtectionDomain& pd,
   auto job = std::make_shared<JobState>(pd, self, size, options);
 
   std::vector<Card> cards;
-  for (const Bytes& card : bootstrap->all_gather(own_card(job->mesh), deadline)) {
+  for (const Bytes& card : bootstrap->all_gather(own_card(*job), deadline)) {
     cards.push_back(Card::decode(card, cards.size(), size));
+    job->board.of_rank.push_back(cards.back().board);
   }
   survey_hosts(*job, cards);
   for (Rank peer = 0; peer < size; ++peer) {

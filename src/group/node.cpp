@@ -9,6 +9,7 @@
 #include "group/collectives.hpp"
 #include "group/fingerprint.hpp"
 #include "group/join.hpp"
+#include "group/tally.hpp"
 #include "verbs/failure.hpp"
 
 namespace verbena {
@@ -54,6 +55,7 @@ struct NodeState {
   std::shared_ptr<JobState> job;
   Team team;
   BarrierState barrier;
+  std::optional<Tally> tally;  ///< Takes the place of `barrier`.
   std::vector<std::size_t> bounds;
   std::size_t broadcasts = 0;
 };
@@ -128,6 +130,7 @@ Node Node::join_in(ProtectionDomain pd, const JoinOptions& options) {
   }
   const auto job = group::connect_job(pd, std::move(found.bootstrap), options.channel, deadline);
   auto state = std::make_unique<group::NodeState>(job, Fingerprint().value(), job->everyone());
+  if (group::Tally::suits(*job)) state->tally.emplace(job, state->next_id("tally", {}));
   Node node = connect(std::move(state), group::join_operation, deadline);
   group::spread_out(*job);
   return node;
@@ -173,7 +176,10 @@ const std::string& Node::hostname(Rank rank) const {
   return state_->job->hostnames[state_->team.members()[rank].in_job];
 }
 
-void Node::barrier(Deadline deadline) { state_->barrier.arrive_and_wait(deadline); }
+void Node::barrier(Deadline deadline) {
+  if (state_->tally) return state_->tally->arrive_and_wait(deadline);
+  state_->barrier.arrive_and_wait(deadline);
+}
 
 Barrier Node::make_barrier(std::vector<Rank> ranks, BarrierAlgorithm algorithm) {
   std::vector<Member> members = state_->members_of(std::move(ranks), "making a barrier");

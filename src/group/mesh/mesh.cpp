@@ -31,9 +31,12 @@ Mesh::Mesh(const ProtectionDomain& pd, Rank rank, std::size_t size, const Channe
       pd_(pd.share()),
       events_(pd.context().create_completion_channel()),
       peers_(size) {
-  QueuePairOptions queue_pair{.send_depth = 2 * send_depth_ + 1,  // With parcels, and a probe.
+  // Each letter may have a parcel. Beside them go a probe and two accesses.
+  QueuePairOptions queue_pair{.send_depth = 2 * send_depth_ + 3,
                               .receive_depth = receive_depth_,
-                              .access = Remote::write,
+                              .access = pd.context().device().is_embedded()
+                                            ? Remote::write | Remote::atomic
+                                            : Remote::write,
                               .mtu = options.queue_pair.mtu,
                               .ack_timeout = options.queue_pair.ack_timeout,
                               .retries = options.queue_pair.retries,

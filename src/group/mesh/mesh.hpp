@@ -77,9 +77,18 @@ class Mesh {
     return ticket.number <= peer.settled || peer.failure;
   }
 
+  /// Posts a signalled request on the peer's memory, of which two may be outstanding. An immediate
+  /// wakes the peer, and is then dropped.
+  void access(Rank peer, RcRequest<>& request);
+  /// Whether they have all completed, or never will.
+  bool have_accesses_ended(Rank peer) const noexcept {
+    return peers_[peer].accesses == 0 || has_failed(peer);
+  }
+
   /// Whether all that was posted to the peer has completed, so that a parcel would start at once.
   bool is_idle(Rank peer) const noexcept {
-    return is_settled({peer, peers_[peer].posted}) && (!peers_[peer].is_probed || has_failed(peer));
+    return is_settled({peer, peers_[peer].posted}) && have_accesses_ended(peer) &&
+           (!peers_[peer].is_probed || has_failed(peer));
   }
   /// Whether the device may still read a lent parcel. There is one at a time, to an idle peer.
   bool has_loan() const noexcept { return borrower_.has_value(); }
@@ -119,7 +128,7 @@ class Mesh {
   void remove_sleeper(net::EventSet& sleeper) noexcept { std::erase(sleepers_, &sleeper); }
 
  private:
-  enum class Work : std::uint8_t { receive, letter, parcel, loan, probe };
+  enum class Work : std::uint8_t { receive, letter, parcel, loan, probe, access };
 
   struct Queued {
     Letter letter;
@@ -132,6 +141,7 @@ class Mesh {
     std::uint64_t posted = 0;
     std::uint64_t settled = 0;
     std::size_t inline_bytes = 0;
+    std::uint32_t accesses = 0;
     Letters inbox;
     std::list<Queued> backlog;
     std::optional<Status> failure;

@@ -52,6 +52,12 @@ void Mesh::post(Rank to, Label label, std::span<const std::byte> payload, const 
   ++peer.posted;
 }
 
+void Mesh::access(Rank peer, RcRequest<>& request) {
+  if (has_failed(peer)) return;
+  request.id(id_of(peer, Work::access)).post_on(peers_[peer].queue_pair).check();
+  ++peers_[peer].accesses;
+}
+
 void Mesh::post_backlog(Rank to) {
   std::list<Queued>& backlog = peers_[to].backlog;
   const Queued& oldest = backlog.front();
@@ -98,6 +104,8 @@ bool Mesh::take_completions() {
     } else if (work == Work::letter) {
       ++peer.settled;
       if (!peer.backlog.empty()) post_backlog(from);
+    } else if (work == Work::access) {
+      --peer.accesses;
     } else if (work == Work::probe) {
       peer.is_probed = false;
     }

@@ -40,7 +40,7 @@ void Team::begin(const char* operation, std::uint64_t signature, Deadline deadli
   operation_ = operation;
   deadline_ = deadline;
   is_in_round_ = true;
-  has_answered_ = false;
+  has_answered_ = is_drowsy_ = false;
   roll_call_.reset();
   next_probe_.reset();
   if (has_early_notices_ || mesh_.notices() != notices_seen_) [[unlikely]] {
@@ -111,7 +111,7 @@ void Team::rest(Pace& pace) {
   throw_if_failed();
   const auto now = Deadline::Clock::now();
   if (pace.idle_since == Deadline::Clock::time_point{}) pace.idle_since = now;
-  if (now - pace.idle_since < wakeful_time) {
+  if (now - pace.idle_since < wakeful_time || !std::exchange(is_drowsy_, true)) {
     ::sched_yield();
     return;
   }

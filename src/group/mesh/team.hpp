@@ -73,6 +73,17 @@ class Team {
     return true;
   }
 
+  // For a step that waits for something other than a letter.
+
+  void await(std::size_t member) { awaited_.push_back(member); }
+  bool have_accesses_ended(std::size_t member) {
+    const bool have_ended = mesh_.have_accesses_ended(members_[member].in_job);
+    if (!have_ended) await(member);
+    return have_ended;
+  }
+  /// A step sees this at least once before the first sleep of a round.
+  bool is_drowsy() const noexcept { return is_drowsy_; }
+
   /// Whether small messages should all go through member 0. Where ranks take turns on a core, each
   /// step of a logarithmic algorithm costs a turn, which is dearer than a few more letters.
   bool prefers_star() const noexcept { return job_->is_crowded_anywhere && size() > 2; }
@@ -122,7 +133,7 @@ class Team {
     for (auto letter = inbox.begin(); letter != inbox.end(); ++letter) {
       if (letter->label.team() == id() && letter->label.kind() == kind) return letter;
     }
-    awaited_.push_back(member);
+    await(member);
     return std::nullopt;
   }
 
@@ -156,6 +167,7 @@ class Team {
   const char* operation_ = "";
   bool is_in_round_ = false;
   bool has_answered_ = false;
+  bool is_drowsy_ = false;
   Deadline deadline_;
   std::optional<Deadline> roll_call_;
   std::optional<Deadline> next_probe_;
