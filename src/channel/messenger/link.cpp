@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
+#include <ranges>
 
 #include "channel/checked.hpp"
 #include "verbs/any_memory.hpp"
@@ -64,6 +64,7 @@ MessengerLink::MessengerLink(Channel channel, const MessengerOptions& options)
       depth_(receives_to_keep(channel)),
       receive_batch_(std::clamp<std::size_t>(depth_ / 8, 1, longest_receive_chain)),
       slot_mask_(std::bit_ceil(depth_) - 1),
+      receives_(receive_batch_),
       channel_(std::move(channel)) {
   checked::Ledger::bypass(core_);
   const std::size_t ring = std::min(std::bit_ceil(std::max(options.ring_bytes, least_ring_option)),
@@ -84,6 +85,12 @@ MessengerLink::MessengerLink(Channel channel, const MessengerOptions& options)
 
   // Handles of earlier receives take their results now, so that no later post need ask.
   for (Sequence i = 0; i <= core_.arrival_mask_; ++i) core_.arrival(i).vacate();
+  ibv_recv_wr* next = nullptr;
+  for (Receive& receive : receives_ | std::views::reverse) {
+    receive = {{.next = next, .sg_list = &receive.sge, .num_sge = 1},
+               {.length = messaging::short_bytes, .lkey = local_key_}};
+    next = &receive.request;
+  }
   core_.post_receive(greeting_place(0), {});
   post_receives();
   const Bytes text = greeting_.encode();
@@ -143,25 +150,20 @@ bool MessengerLink::settle_slowly(Sequence request) noexcept {
 }
 
 void MessengerLink::post_receives() {
-  std::array<ibv_recv_wr, longest_receive_chain> requests;
-  std::array<ibv_sge, longest_receive_chain> sges;
   while (receives_to_post() != 0 && is_open()) {
-    const std::size_t count = std::min(receives_to_post(), requests.size());
-    const Sequence first = core_.receives.posted + 1;
+    const auto chain = std::span(receives_).last(std::min(receives_to_post(), receives_.size()));
     // Locals, since any store below might change a member for all that the compiler knows.
     const std::uint64_t id_base = core_.id_base_;
-    const ibv_sge first_slot{reinterpret_cast<std::uintptr_t>(slots_), messaging::short_bytes,
-                             local_key_};
+    const auto slots = reinterpret_cast<std::uintptr_t>(slots_);
     const Sequence mask = slot_mask_;
-    for (std::size_t i = 0; i < count; ++i) {
-      sges[i] = first_slot;
-      sges[i].addr += ((first + i) & mask) * messaging::short_bytes;
-      requests[i] = {RequestId::make(id_base, first + i, Operation::receive),
-                     requests.data() + i + 1, &sges[i], 1};
+    Sequence last = core_.receives.posted;
+    for (Receive& receive : chain) {
+      receive.request.wr_id = RequestId::make(id_base, ++last, Operation::receive);
+      receive.sge.addr = slots + (last & mask) * messaging::short_bytes;
     }
-    requests[count - 1].next = nullptr;
-    core_.receives.posted += count;
-    core_.ring(requests[0]);
+    core_.receives.posted = last;
+    batch_due_ = last + receive_batch_ - depth_;
+    core_.ring(chain.front().request);
   }
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <vector>
 
 #include <verbena/channel/channel.hpp>
 #include <verbena/channel/message.hpp>
@@ -44,15 +45,16 @@ class MessengerLink {
   // These fill in a request that is kept ready, since the checks of `ChannelCore::post` would be a
   // good part of the cost.
 
-  /// Up to `inline_bytes()` of any memory.
-  [[gnu::always_inline]] Sequence send_inline(std::span<const std::byte> message) {
+  /// Up to `inline_bytes()` of any memory. It sets `sequence` first, so that the caller has nothing
+  /// to keep across the post.
+  [[gnu::always_inline]] void send_inline(std::span<const std::byte> message, Sequence& sequence) {
+    ChannelCore& core = core_;
     sge_.addr = reinterpret_cast<std::uintptr_t>(message.data());
     sge_.length = static_cast<std::uint32_t>(message.size());
     send_.send_flags = IBV_SEND_INLINE;
-    const Sequence sequence = core_.number(send_, Operation::send, false);
-    ChannelCore::count(core_.counters_, Operation::send, message.size());
-    core_.ring(send_);
-    return sequence;
+    sequence = core.number(send_, Operation::send, false);
+    ChannelCore::count(core.counters_, Operation::send, message.size());
+    core.ring(send_);
   }
   /// From the staging ring, or up to `inline_bytes()` from any memory.
   Sequence write(std::span<const std::byte> from, std::size_t offset, messaging::Tag tag,
@@ -94,6 +96,7 @@ class MessengerLink {
   std::size_t receives_to_post() const noexcept { return taken_ + depth_ - core_.receives.posted; }
   /// How many of them make it worth while.
   std::size_t receive_batch() const noexcept { return receive_batch_; }
+  bool has_batch_to_post() const noexcept { return taken_ >= batch_due_; }
   void post_receives();
 
   // Progress.
@@ -136,6 +139,8 @@ class MessengerLink {
 
   ChannelCore& core_;
   Sequence taken_;
+  /// When so many have been taken, a batch of receives is to be posted.
+  Sequence batch_due_ = 0;
   std::size_t depth_;
   std::size_t receive_batch_;
   Sequence slot_mask_;
@@ -146,6 +151,12 @@ class MessengerLink {
   ibv_send_wr write_{.sg_list = &sge_, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE_WITH_IMM};
   /// Apart, since a device may load `num_sge` and `opcode` as one word, and stall on a fresh half.
   ibv_send_wr empty_write_{.opcode = IBV_WR_RDMA_WRITE_WITH_IMM};
+  struct Receive {
+    ibv_recv_wr request;
+    ibv_sge sge;
+  };
+  /// A chain, of which the end is posted.
+  std::vector<Receive> receives_;
   RemoteBytes peer_area_;
   messaging::Greeting greeting_;
   /// The staging ring, the peer's greeting and this side's, and a slot for each receive.

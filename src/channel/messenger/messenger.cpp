@@ -12,15 +12,19 @@ using detail::MessengerCore;
 
 [[gnu::noinline]] bool send_slowly(MessengerCore& core, std::span<const std::byte> message,
                                    Deadline deadline) {
-  return core.sender.send_promptly(message) || core.persist(deadline, [&](bool may_poll) {
+  return core.persist(deadline, [&](bool may_poll) {
     core.dispatch();
     return core.sender.send({.bytes = message, .may_poll = may_poll});
   });
 }
 
+bool send_at_once(MessengerCore& core, std::span<const std::byte> message) {
+  return core.sender.pack_quickly(message) || core.sender.send_promptly(message);
+}
+
 [[gnu::noinline]] void send_or_throw(MessengerCore& core, std::span<const std::byte> message,
                                      Deadline deadline) {
-  if (send_slowly(core, message, deadline)) return;
+  if (send_at_once(core, message) || send_slowly(core, message, deadline)) return;
   core.sender.cancel();
   throw core.timeout_error(detail::Operation::send);
 }
@@ -47,6 +51,7 @@ using detail::MessengerCore;
   if (core.wait_if_idle(deadline)) {
     if (const std::size_t size = core.receiver.receive_quickly(into)) return size;
   }
+  if (const std::size_t size = core.receiver.receive_promptly(into)) return size;
   const Receipt receipt = receive_slowly(core, into, deadline);
   if (receipt.has_message()) return receipt.size;
   if (receipt.status != Receipt::Status::not_yet) {
@@ -74,7 +79,8 @@ void Messenger::send(MessageBytes message, Deadline deadline) {
 }
 
 bool Messenger::try_send(MessageBytes message, Deadline deadline) {
-  return core_->sender.send_quickly(message) || send_slowly(*core_, message, deadline);
+  return core_->sender.send_quickly(message) || send_at_once(*core_, message) ||
+         send_slowly(*core_, message, deadline);
 }
 
 void Messenger::cancel_send() noexcept {

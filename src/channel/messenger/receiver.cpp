@@ -9,7 +9,6 @@ namespace verbena::messaging {
 namespace {
 
 constexpr auto receiving = detail::Operation::receive;
-constexpr std::size_t most_prefetched_bytes = 8 << 10;
 
 }  // namespace
 
@@ -28,7 +27,6 @@ std::optional<Credit> Receiver::accept() {
   const Frame frame = parser_.parse(static_cast<Received>(link_.arrival()), link_.area());
   if (frame.extends) {
     at(end_ - 1).frame.bytes += frame.bytes;
-    ++frames_owed_;
   } else if (frame.kind < Kind::credit) {
     Waiting& waiting = at(end_++);
     waiting.frame = frame;
@@ -46,17 +44,21 @@ void Receiver::replenish() noexcept {
     link_.post_receives();
     // One place in the send queue may be promised to a pack or a reservation.
     if (!owes_credit() || link_.room() < 2 || parser_.has_ended()) return;
-    const Credit credit{static_cast<std::uint16_t>(std::exchange(frames_owed_, 0)),
+    const Credit credit{static_cast<std::uint16_t>(frames_owed()),
                         parser_.window().eighths_before(consumed_)};
     if (parser_.window().refund(credit)) link_.write({}, 0, credit.tag());
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the channel has ended, and keeps why.
   }
 }
 
+[[gnu::noinline]] std::size_t Receiver::replenish_after(std::size_t size) noexcept {
+  replenish();
+  return size;
+}
+
 void Receiver::count_consumed(Position end) noexcept {
   consumed_ = end;
-  ++frames_owed_;
-  if (owes_credit() || link_.receives_to_post() >= link_.receive_batch()) replenish();
+  if (owes_credit() || link_.has_batch_to_post()) replenish();
 }
 
 void Receiver::pop() noexcept {
@@ -124,14 +126,6 @@ std::size_t Receiver::receive_promptly(std::span<std::byte> into) noexcept {
   copy_message(into.data(), link_.area().subspan(window.place(size), size));
   link_.pop_arrival();
   count_consumed(window.position());
-  // The next message can travel while the program handles this one.
-  if (link_.has_arrival() && link_.arrival().bytes <= most_prefetched_bytes) {
-    const std::size_t bytes = link_.arrival().bytes;
-    const std::byte* next = link_.area().data() + window.next_offset(bytes);
-    for (std::size_t done = 0; done < bytes; done += Window::alignment) {
-      __builtin_prefetch(next + done);
-    }
-  }
   return size;
 }
 

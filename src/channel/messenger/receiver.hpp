@@ -47,19 +47,26 @@ class Receiver {
   /// The common case of `receive`: a short message with nothing ahead of it. Returns its size, or
   /// zero.
   [[gnu::always_inline]] std::size_t receive_quickly(std::span<std::byte> into) noexcept {
-    if (!link_.has_arrival()) return 0;
-    const detail::Arrival& arrival = link_.arrival();
-    const std::size_t size = arrival.bytes;
-    if (size - 1 >= short_limit_ || size > into.size() || (arrival.flags & IBV_WC_WITH_IMM) != 0 ||
-        parser_.window().frames_left() == 0) {
+    detail::MessengerLink& link = link_;
+    if (!link.has_arrival()) [[unlikely]] {
       return 0;
     }
-    copy_message(into.data(), {link_.arrival_data(), size});
-    link_.pop_arrival();
+    const detail::Arrival& arrival = link.arrival();
+    const std::size_t size = arrival.bytes;
+    if (size - 1 >= short_limit_ || size > into.size() || (arrival.flags & IBV_WC_WITH_IMM) != 0 ||
+        parser_.window().frames_left() == 0) [[unlikely]] {
+      return 0;
+    }
+    const std::byte* data = link.arrival_data();
+    link.pop_arrival();
     parser_.window().take_frame();
-    ++frames_owed_;
-    if (link_.receives_to_post() >= link_.receive_batch()) [[unlikely]] {
-      replenish();
+    const bool is_due = link.has_batch_to_post();
+    copy_short(into.data(), {data, size});
+    if (is_due) [[unlikely]] {
+      // Saying that it is not zero lets the caller jump there, with no stack frame.
+      const std::size_t same = replenish_after(size);
+      if (same == 0) __builtin_unreachable();
+      return same;
     }
     return size;
   }
@@ -122,10 +129,16 @@ class Receiver {
   void discard_all() noexcept;
   [[noreturn]] void throw_busy() const;
 
+  /// All that have come, less those that wait.
+  std::size_t frames_owed() const noexcept {
+    return parser_.window().frames_spent() - (end_ - first_);
+  }
   bool owes_credit() const noexcept {
-    return frames_owed_ >= frames_per_credit_ || parser_.window().has_quarter_before(consumed_);
+    return frames_owed() >= frames_per_credit_ || parser_.window().has_quarter_before(consumed_);
   }
   void replenish() noexcept;
+  /// Returns `size`.
+  std::size_t replenish_after(std::size_t size) noexcept;
   /// Decides what `receive_quickly` may do.
   void review() noexcept {
     const bool is_plain = is_empty() && large_size_ == 0 && !is_claimed_ && trusts_arrivals_;
@@ -135,7 +148,6 @@ class Receiver {
   detail::MessengerLink& link_;
   FrameParser parser_;
   std::size_t short_limit_ = 0;
-  std::size_t frames_owed_ = 0;
   std::size_t frames_per_credit_;
   Position consumed_ = 0;
 

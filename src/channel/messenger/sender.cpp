@@ -130,13 +130,25 @@ Sender::Way Sender::way_of(const Outgoing& message) const noexcept {
   return is_direct ? Way::unregistered : Way::staged;
 }
 
-[[gnu::flatten]] bool Sender::send_whole(const Outgoing& message) {
+[[gnu::flatten]] bool Sender::send_promptly(std::span<const std::byte> message) {
+  if (message.size() >= whole_limit_) return false;
+  const Outgoing outgoing{message, nullptr, true};
+  if (is_worth_splitting(message.size()) || way_of(outgoing) != Way::unregistered) {
+    return send_whole(outgoing);
+  }
+  if (!has_room_for(message.size(), false)) return false;
+  send_piece(outgoing, Way::unregistered, nullptr, window_.place(message.size()),
+             {Kind::message, static_cast<std::uint32_t>(message.size())});
+  take_memory_back();
+  return true;
+}
+
+[[gnu::flatten, gnu::noinline]] bool Sender::send_whole(const Outgoing& message) {
   const std::size_t size = message.bytes.size();
   const Way way = way_of(message);
   if (!has_room_for(size, way == Way::staged)) return false;
   if (way == Way::inlined && size - 1 < short_bytes) {
-    window_.take_frame();
-    last_frame_ = link_.send_inline(message.bytes);
+    send_short(message.bytes);
     return true;
   }
 
@@ -147,8 +159,7 @@ Sender::Way Sender::way_of(const Outgoing& message) const noexcept {
   do {
     // The last frame that can be had takes all the rest, so that the message never waits midway.
     const std::size_t rest = size - done;
-    const bool splits =
-        rest >= piece_bytes_ * 3 / 2 && window_.frames_left() > 1 && link_.room() > 1;
+    const bool splits = is_worth_splitting(rest) && window_.frames_left() > 1 && link_.room() > 1;
     const std::size_t bytes = splits ? piece_bytes_ : rest;
     send_piece(part_of(message, done, bytes), way, stage + done, offset + done, tag);
     tag = {Kind::piece};

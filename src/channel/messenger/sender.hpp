@@ -30,13 +30,16 @@ class Sender {
   /// Throws `Errc::protocol_violation`.
   void refund(Credit credit);
 
-  /// The common cases of `send`: a short message, or one for a pack that is open.
+  /// The common case of `send`: a short message.
   [[gnu::always_inline]] bool send_quickly(std::span<const std::byte> message) {
-    if (message.size() - 1 < short_limit_ && has_frame()) [[likely]] {
-      window_.take_frame();
-      last_frame_ = link_.send_inline(message);
-      return true;
+    if (message.size() - 1 >= short_limit_ || !has_frame()) [[unlikely]] {
+      return false;
     }
+    send_short(message);
+    return true;
+  }
+  /// Within a batch: a message for a pack that is open.
+  [[gnu::always_inline]] bool pack_quickly(std::span<const std::byte> message) noexcept {
     if (message.size() >= quick_pack_limit_ || !pack_has_room(message.size())) return false;
     copy_message(record_data(), message);
     finish_record(message.size());
@@ -44,9 +47,7 @@ class Sender {
   }
 
   /// The next most common: a message of up to a ring, for which there is room. It may poll.
-  bool send_promptly(std::span<const std::byte> message) {
-    return message.size() < whole_limit_ && send_whole({message, nullptr, true});
-  }
+  bool send_promptly(std::span<const std::byte> message);
 
   /// Begins or resumes it, and returns true once its memory is free.
   bool send(const Outgoing& message);
@@ -85,6 +86,13 @@ class Sender {
   /// Decides what `send_quickly` may do.
   void review() noexcept;
 
+  [[gnu::always_inline]] void send_short(std::span<const std::byte> message) {
+    window_.take_frame();
+    link_.send_inline(message, last_frame_);
+  }
+  bool is_worth_splitting(std::size_t bytes) const noexcept {
+    return bytes >= piece_bytes_ * 3 / 2;
+  }
   bool send_whole(const Outgoing& message);
   bool send_large(const Outgoing& message);
   /// `stage` is the run of the staging ring to use, if that is the way.

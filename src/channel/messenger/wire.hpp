@@ -110,6 +110,7 @@ class Window {
         area_bytes_(receiver.area().size()) {}
 
   std::uint32_t frames_left() const noexcept { return frames_left_; }
+  std::uint32_t frames_spent() const noexcept { return frames_ - frames_left_; }
   void take_frame() noexcept { --frames_left_; }
 
   bool fits(std::size_t bytes) const noexcept {
@@ -139,7 +140,7 @@ class Window {
   /// False if that is more than was taken.
   [[nodiscard]] bool refund(Credit credit) noexcept {
     const Position returned = returned_ + credit.eighths * eighth();
-    if (credit.frames > frames_ - frames_left_ || returned > position_) return false;
+    if (credit.frames > frames_spent() || returned > position_) return false;
     frames_left_ += credit.frames;
     returned_ = returned;
     return true;

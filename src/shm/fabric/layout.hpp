@@ -280,6 +280,11 @@ struct Inbox {
     std::atomic<std::uint64_t> address;
     std::atomic<std::uint64_t> room;  ///< A `Room`.
 
+    [[gnu::always_inline]] void describe(ibv_sge usable) noexcept {
+      address.store(usable.addr, std::memory_order_relaxed);
+      room.store(std::bit_cast<std::uint64_t>(Room{usable.length, usable.lkey}),
+                 std::memory_order_relaxed);
+    }
     [[nodiscard]] Room load_room() const noexcept {
       return std::bit_cast<Room>(room.load(std::memory_order_relaxed));
     }

@@ -116,7 +116,7 @@ class Link {
     Fragment fragment{};
     if (!fits) {
       fragment = {offset, static_cast<std::uint16_t>(bytes), 0};
-      if (!reserve_staging(fragment)) return false;
+      if (bytes != 0 && !reserve_staging(fragment)) return false;
       fill(inbox.staged(fragment));
       header.flags |= Header::staged;
     }

@@ -107,7 +107,9 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
   int post_lone_access(ibv_send_wr* request, ibv_send_wr** refused) noexcept;
   template <ibv_wr_opcode opcode>
   int post_lone_send(ibv_send_wr* request, ibv_send_wr** refused) noexcept;
-  int renew_and_post(ibv_send_wr* request, ibv_send_wr** refused) noexcept;
+  template <ibv_wr_opcode opcode, bool signals>
+  int post_in_run(ibv_send_wr* request, ibv_send_wr** refused) noexcept;
+  int post_any_lone_send(ibv_send_wr* request, ibv_send_wr** refused) noexcept;
   int finish_send(ibv_send_wr* request) noexcept;
   int post_send_chain(ibv_send_wr* request, ibv_send_wr** refused) noexcept;
   int post_receive_chain(ibv_recv_wr* request, ibv_recv_wr** refused) noexcept;

@@ -19,12 +19,6 @@ constexpr std::uint32_t most_heat_after_idling = 1U << 10;
 
 }  // namespace
 
-[[gnu::noinline]] int QueuePair::post_send_chain(ibv_send_wr* request,
-                                                 ibv_send_wr** refused) noexcept {
-  const GroupLock::Guard guard(group_);
-  return requester_->post(request, refused, false);
-}
-
 int QueuePair::post_whole(ibv_send_wr* chain) noexcept {
   const GroupLock::Guard guard(group_);
   const int error = owner().attempt("ibv_wr_complete", [&] { requester_->vet_chain(chain); });

@@ -15,57 +15,48 @@ constexpr std::uint32_t quick_bytes = Slot::room_for(Operation::send);
 
 }  // namespace
 
-/// Returns the local memory, or null.
 template <Operation operation>
-inline std::byte* Requester::admit_quickly(unsigned flags, ibv_sge sge,
-                                           std::uint32_t longest) const noexcept {
-  if (sge.length - 1 >= longest) [[unlikely]] {
-    return nullptr;
-  }
-  if (sge.length - 1 >= quick_bytes) __builtin_unreachable();
-  // Reads and atomics are mostly awaited one by one. Sends and writes mostly are not.
-  if (__builtin_expect(queue_.signals(flags), !carries_payload(operation)) != 0 &&
-      !queue_pair_.send_completions().holds_plainly()) [[unlikely]] {
-    return nullptr;
-  }
-  return local_memory(flags, sge, carries_payload(operation) ? local_read : local_write);
-}
-
-template <Operation operation>
-inline void Requester::finish_quickly(const ibv_send_wr& request, unsigned flags,
-                                      std::uint32_t length) noexcept {
-  queue_.settled = queue_.issued = ++queue_.posted;
-  if (__builtin_expect(queue_.signals(flags), !carries_payload(operation)) == 0) return;
+inline void Requester::complete_quickly(const ibv_send_wr& request, std::uint32_t length) noexcept {
   set_success(queue_pair_.send_completions().hold_plainly(retire_settled()), request.wr_id,
               completion_for(operation), length, queue_pair_.number());
 }
 
 // Nothing is ahead of a quick request, so a fence has nothing to wait for.
 inline Quickly Requester::send_quickly(const ibv_send_wr& request, ibv_wr_opcode opcode,
-                                       unsigned flags) noexcept {
-  const ibv_sge sge = load_by_field(*request.sg_list);
-  if (quick_sends_ == 0 || (flags & IBV_SEND_SOLICITED) != 0) [[unlikely]] {
+                                       const std::byte* local, bool signals) noexcept {
+  const std::uint32_t length = request.sg_list->length;
+  if (length - 1 >= run_.longest || (signals && !queue_pair_.send_completions().holds_plainly()))
+      [[unlikely]] {
     return Quickly::declined;
   }
-  const std::byte* local = admit_quickly<Operation::send>(flags, sge, longest_quick_send_);
-  if (local == nullptr) [[unlikely]] {
-    return Quickly::declined;
-  }
-  const bool is_last = --quick_sends_ == 0;
-  Header header{sge.length, Operation::send, Header::heard_flags(queue_pair_.consumed()), 0};
+  if (length - 1 >= quick_bytes) __builtin_unreachable();
+  Header header{length, Operation::send, Header::heard_flags(queue_pair_.consumed()), 0};
   if (opcode == IBV_WR_SEND_WITH_IMM) header.flags |= Header::with_immediate;
-  link_->push_to_free_slot({header, request.imm_data}, 0, sge.length,
-                           [&](std::byte* to) { copy_small(to, local, sge.length); });
-  if (is_last || !link_->listening_after_push()) [[unlikely]] {
+  const std::uint32_t published = link_->published() + 1;
+  link_->push_to_free_slot({header, request.imm_data}, 0, length,
+                           [&](std::byte* to) { copy_small(to, local, length); });
+  if (published == run_.end || !link_->listening_after_push()) [[unlikely]] {
     return Quickly::unfinished;
   }
-  ++receives_taken_;
-  finish_quickly<Operation::send>(request, flags, sge.length);
+  if (signals) {
+    count_run(published);
+    complete_quickly<Operation::send>(request, length);
+  }
   return Quickly::posted;
 }
 
+inline Quickly Requester::send_quickly(const ibv_send_wr& request) noexcept {
+  const unsigned flags = request.send_flags;
+  const std::byte* local = local_memory(flags, load_by_field(*request.sg_list), local_read);
+  if (local == nullptr || (flags & IBV_SEND_SOLICITED) != 0) [[unlikely]] {
+    return Quickly::declined;
+  }
+  return send_quickly(request, request.opcode, local, queue_.signals(flags));
+}
+
 inline void Requester::finish_send(const ibv_send_wr& request) noexcept {
-  quick_sends_ = 0;
+  count_run(link_->published() - 1);
+  run_.longest = 0;
   news_ |= News::message;
   record_pushed<Operation::send>(request, request.sg_list->length, true);
   follow_post();
@@ -73,13 +64,17 @@ inline void Requester::finish_send(const ibv_send_wr& request) noexcept {
   if (idle() && (reached(receives_taken_, credit_.receives) || link_->free_slots() == 0)) settle();
 }
 
-inline void Requester::renew_quick_sends() noexcept {
-  if (quick_sends_ != 0 || !quick_way_open_ || !idle() || !link_->terms().advertises) {
+inline void Requester::open_run() noexcept {
+  if (run_.longest != 0 || !quick_way_open_ || !idle() || !link_->terms().advertises ||
+      reached(receives_taken_, credit_.receives)) {
     return;
   }
-  if (reached(receives_taken_, credit_.receives)) return;
-  quick_sends_ = std::min({queue_.room(), link_->free_slots(), credit_.receives - receives_taken_});
-  longest_quick_send_ = std::min({quick_bytes, longest_, credit_.floor});
+  const std::uint32_t sends =
+      std::min({queue_.room(), link_->free_slots(), credit_.receives - receives_taken_});
+  if (sends == 0) return;
+  run_ = {.longest = std::min({quick_bytes, longest_, credit_.floor, queue_.max_inline()}),
+          .counted = link_->published(),
+          .end = link_->published() + sends};
 }
 
 template <Operation operation>
@@ -87,11 +82,18 @@ inline bool Requester::access_quickly(const ibv_send_wr& request) noexcept {
   constexpr unsigned right = right_for(operation);
   const unsigned flags = request.send_flags;
   const ibv_sge sge = load_by_field(*request.sg_list);
-  if (!quick_way_open_ || !idle() || queue_.room() == 0) [[unlikely]] {
+  if (!quick_way_open_ || run_.longest != 0 || !idle() || queue_.room() == 0) [[unlikely]] {
     return false;
   }
   if (!reliable_ || !link_->paired()) __builtin_unreachable();
-  std::byte* local = admit_quickly<operation>(flags, sge, quick_bytes);
+  // Reads and atomics are mostly awaited one by one. Writes mostly are not.
+  const bool signals = __builtin_expect(queue_.signals(flags), !carries_payload(operation)) != 0;
+  if (sge.length - 1 >= quick_bytes || (signals && !queue_pair_.send_completions().holds_plainly()))
+      [[unlikely]] {
+    return false;
+  }
+  std::byte* local =
+      local_memory(flags, sge, carries_payload(operation) ? local_read : local_write);
   if (local == nullptr || !may_go_directly(right, sge.length)) [[unlikely]] {
     return false;
   }
@@ -101,8 +103,8 @@ inline bool Requester::access_quickly(const ibv_send_wr& request) noexcept {
   if (!place || !access_whole<operation>(request, place, local, sge.length)) [[unlikely]] {
     return false;
   }
-  quick_sends_ = 0;
-  finish_quickly<operation>(request, flags, sge.length);
+  queue_.settled = queue_.issued = ++queue_.posted;
+  if (signals) complete_quickly<operation>(request, sge.length);
   return true;
 }
 
@@ -123,26 +125,22 @@ template <Operation operation>
   return 0;
 }
 
-[[gnu::flatten, gnu::noinline]] int QueuePair::renew_and_post(ibv_send_wr* request,
-                                                              ibv_send_wr** refused) noexcept {
+[[gnu::flatten, gnu::noinline]] int QueuePair::post_any_lone_send(ibv_send_wr* request,
+                                                                  ibv_send_wr** refused) noexcept {
   const GroupLock::Guard guard(group_);
-  requester_->renew_quick_sends();
-  const Quickly outcome = requester_->send_quickly(*request, request->opcode, request->send_flags);
+  requester_->open_run();
+  const Quickly outcome = requester_->send_quickly(*request);
   if (outcome == Quickly::unfinished) requester_->finish_send(*request);
   return outcome == Quickly::declined ? requester_->post(request, refused, false) : 0;
 }
 
-template <ibv_wr_opcode opcode>
-[[gnu::always_inline]] inline int QueuePair::post_lone_send(ibv_send_wr* request,
-                                                            ibv_send_wr** refused) noexcept {
-  // Without the check of a key, all fits in the registers that a call may use freely.
-  const unsigned flags = request->send_flags;
-  if ((flags & (IBV_SEND_INLINE | IBV_SEND_SOLICITED)) != IBV_SEND_INLINE) [[unlikely]] {
-    return renew_and_post(request, refused);
-  }
+/// For an inline send that asks for nothing but maybe a signal.
+template <ibv_wr_opcode opcode, bool signals>
+[[gnu::always_inline]] inline int QueuePair::post_in_run(ibv_send_wr* request,
+                                                         ibv_send_wr** refused) noexcept {
   if (GroupLock::Attempt owned(group_); owned) [[likely]] {
-    const Quickly outcome =
-        requester_->send_quickly(*request, opcode, (flags & IBV_SEND_SIGNALED) | IBV_SEND_INLINE);
+    const auto* local = reinterpret_cast<const std::byte*>(request->sg_list->addr);
+    const Quickly outcome = requester_->send_quickly(*request, opcode, local, signals);
     if (outcome == Quickly::posted) [[likely]] {
       return 0;
     }
@@ -151,7 +149,18 @@ template <ibv_wr_opcode opcode>
       return finish_send(request);
     }
   }
-  return renew_and_post(request, refused);
+  return post_any_lone_send(request, refused);
+}
+
+template <ibv_wr_opcode opcode>
+[[gnu::flatten, gnu::noinline]] int QueuePair::post_lone_send(ibv_send_wr* request,
+                                                              ibv_send_wr** refused) noexcept {
+  const unsigned flags = requester_->with_implied(request->send_flags);
+  if (flags == (IBV_SEND_INLINE | IBV_SEND_SIGNALED)) [[likely]] {
+    return post_in_run<opcode, true>(request, refused);
+  }
+  if (flags == IBV_SEND_INLINE) return post_in_run<opcode, false>(request, refused);
+  return post_any_lone_send(request, refused);
 }
 
 [[gnu::flatten]] int QueuePair::post_send(ibv_qp* native, ibv_send_wr* request,
@@ -167,7 +176,10 @@ template <ibv_wr_opcode opcode>
   }
   const ibv_wr_opcode opcode = by_field.opcode;
   if (opcode == IBV_WR_SEND) [[likely]] {
-    return self.post_lone_send<IBV_WR_SEND>(request, refused);
+    if (self.requester_->with_implied(request->send_flags) != IBV_SEND_INLINE) [[unlikely]] {
+      return self.post_lone_send<IBV_WR_SEND>(request, refused);
+    }
+    return self.post_in_run<IBV_WR_SEND, false>(request, refused);
   }
   if (opcode == IBV_WR_SEND_WITH_IMM)
     return self.post_lone_send<IBV_WR_SEND_WITH_IMM>(request, refused);

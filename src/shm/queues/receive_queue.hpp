@@ -24,6 +24,13 @@ class ReceiveQueue {
     std::uint32_t count;
     ibv_sge only;  ///< If `count` is one.
 
+    [[gnu::always_inline]] void assign(std::uint64_t receive, ibv_sge sge,
+                                       std::uint32_t ready) noexcept {
+      id = receive;
+      store_pair(ready_bytes, ready, 1U);
+      only.addr = sge.addr;
+      store_pair(only.length, sge.length, sge.lkey);
+    }
     [[nodiscard]] std::byte* memory() const noexcept {
       return reinterpret_cast<std::byte*>(only.addr);
     }
@@ -42,12 +49,13 @@ class ReceiveQueue {
   /// Adds a receive of one SGE to a queue that is not full.
   [[gnu::always_inline]] void push(std::uint64_t id, ibv_sge sge,
                                    std::uint32_t ready_bytes) noexcept {
-    Entry& entry = at(posted_++);
-    entry.id = id;
-    store_pair(entry.ready_bytes, ready_bytes, 1U);
-    entry.only.addr = sge.addr;
-    store_pair(entry.only.length, sge.length, sge.lkey);
+    at(posted_++).assign(id, sge, ready_bytes);
   }
+  /// The free entries that come next, up to the end of the ring. Fill some, and call `pushed`.
+  [[nodiscard]] std::span<Entry> free_run() const noexcept {
+    return {&at(posted_), std::min(depth_ - (posted_ - retired_), mask_ + 1 - (posted_ & mask_))};
+  }
+  void pushed(std::uint32_t count) noexcept { posted_ += count; }
 
   /// Returns an `errno` value.
   int push(const ibv_recv_wr& request, const Context& context) noexcept {

@@ -46,13 +46,13 @@ void Requester::connect(std::shared_ptr<Peer> peer, std::uint32_t queue_pair) {
 }
 
 void Requester::review() noexcept {
+  close_run();
   const Settings& settings = queue_pair_.owner().settings;
   const bool staged_faults = settings.delay.count() != 0 || settings.fail_after != Settings::never;
   shortcuts_open_ = attached() && !link_->terms().wants_times &&
                     queue_pair_.current_state() == IBV_QPS_RTS && queue_pair_.port_is_up() &&
                     !staged_faults && queue_pair_.qp_base.qp_type != IBV_QPT_XRC_SEND;
   quick_way_open_ = shortcuts_open_ && reliable_ && link_->paired();
-  quick_sends_ = 0;
 }
 
 void Requester::set_mood(Inbox::Mood mood) noexcept {

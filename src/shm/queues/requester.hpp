@@ -42,17 +42,21 @@ class Requester {
 
   /// Returns an `errno` value. `any_bind` admits a bind of a type 1 window.
   int post(ibv_send_wr* request, ibv_send_wr** refused, bool any_bind) noexcept;
+  /// The same, for the one caller into which it is inlined.
+  int post_chain(ibv_send_wr* request, ibv_send_wr** refused, bool any_bind) noexcept;
   // For a lone request of one SGE.
-  Quickly send_quickly(const ibv_send_wr& request, ibv_wr_opcode opcode, unsigned flags) noexcept;
+  Quickly send_quickly(const ibv_send_wr& request) noexcept;
+  Quickly send_quickly(const ibv_send_wr& request, ibv_wr_opcode opcode, const std::byte* local,
+                       bool signals) noexcept;
   template <Operation operation>
   bool access_quickly(const ibv_send_wr& request) noexcept;
   /// Works out how many sends may go quickly.
-  void renew_quick_sends() noexcept;
+  void open_run() noexcept;
   /// Follows a `send_quickly` that was left unfinished.
   void finish_send(const ibv_send_wr& request) noexcept;
 
   /// Refuses unless `post` would take the whole chain.
-  void vet_chain(const ibv_send_wr* request) const;
+  void vet_chain(const ibv_send_wr* request);
 
   /// Settles and issues what it can. `eagerly` is false for a poll that will soon be repeated.
   void advance(bool eagerly = true) noexcept;
@@ -64,7 +68,12 @@ class Requester {
   [[nodiscard]] bool idle() const noexcept { return queue_.idle(); }
   /// Whether nothing that is unsettled has been put in the peer's inbox.
   [[nodiscard]] bool drained() const noexcept { return is_oldest() && !in_inbox_; }
-  [[nodiscard]] std::uint32_t posted() const noexcept { return queue_.posted; }
+  [[nodiscard]] std::uint32_t posted() const noexcept {
+    return queue_.posted + (run_.longest != 0 ? link_->published() - run_.counted : 0);
+  }
+  [[nodiscard]] unsigned with_implied(unsigned flags) const noexcept {
+    return queue_.with_implied(flags);
+  }
   bool prepare_reply(Header arrival) noexcept {
     return shortcuts_open_ && link_->prepare_reply(arrival);
   }
@@ -89,10 +98,16 @@ class Requester {
   enum class Stall : std::uint8_t { none, peer_is_working, unreachable, receiver_not_ready };
 
   template <Operation operation>
-  [[nodiscard]] std::byte* admit_quickly(unsigned flags, ibv_sge sge,
-                                         std::uint32_t longest) const noexcept;
-  template <Operation operation>
-  void finish_quickly(const ibv_send_wr& request, unsigned flags, std::uint32_t length) noexcept;
+  void complete_quickly(const ibv_send_wr& request, std::uint32_t length) noexcept;
+  /// Counts the run's sends before slot `end` as posted and settled.
+  void count_run(std::uint32_t end) noexcept {
+    const std::uint32_t sends = end - std::exchange(run_.counted, end);
+    receives_taken_ += sends;
+    queue_.settled = queue_.issued = queue_.posted += sends;
+  }
+  void close_run() noexcept {
+    if (std::exchange(run_.longest, 0) != 0) count_run(link_->published());
+  }
 
   bool take_shortcut(const ibv_send_wr& request) noexcept;
   [[nodiscard]] bool admits_shortcut(const ibv_send_wr& request) const noexcept;
@@ -155,10 +170,13 @@ class Requester {
   std::uint32_t receives_taken_ = first_count;
   std::uint32_t reported_ = first_count;  ///< The requests that completions so far will retire.
   std::uint32_t longest_ = 0;             ///< What the path admits.
-  /// So many sends of up to so many bytes have room in the queue and the ring, and a receive. Any
-  /// other request, and any change of state, takes that back.
-  std::uint32_t quick_sends_ = 0;
-  std::uint32_t longest_quick_send_ = 0;
+  /// Quick sends that are known to have room in the queue and the ring, and a receive. Any other
+  /// request, and any change of state, closes the run.
+  struct {
+    std::uint32_t longest = 0;  ///< In bytes. Zero if it is closed.
+    std::uint32_t counted = 0;  ///< The slot from which the queue's counters lag behind.
+    std::uint32_t end = 0;
+  } run_;
   bool reliable_;
   bool shortcuts_open_ = false;
   bool quick_way_open_ = false;

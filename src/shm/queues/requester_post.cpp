@@ -31,8 +31,7 @@ inline bool Requester::shortcut_send(const ibv_send_wr& request, ibv_sge sge) no
 }
 
 template <Operation operation>
-[[gnu::flatten, gnu::noinline]] bool Requester::shortcut_one_sided(const ibv_send_wr& request,
-                                                                   ibv_sge sge) noexcept {
+inline bool Requester::shortcut_one_sided(const ibv_send_wr& request, ibv_sge sge) noexcept {
   constexpr unsigned right = right_for(operation);
   constexpr bool writes = operation == Operation::write;
   // What is ahead may lack only fresh news of the peer's receives. Without this look, every write
@@ -52,7 +51,9 @@ template <Operation operation>
   const bool notifies = writes && request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
 
   if (length != 0) {
-    const Link::Place place = link_->locate({envelope.rkey, envelope.address, length, right});
+    const Claim claim{envelope.rkey, envelope.address, length, right};
+    Link::Place place = link_->locate_again(claim);
+    if (!place) place = link_->locate(claim);
     if (!place) {
       return writes && length <= eager_bytes &&
              push_whole<Operation::write>(request, local, length, false);
@@ -108,7 +109,8 @@ void Requester::vet_state(std::uint32_t requests) const {
   }
 }
 
-void Requester::vet_chain(const ibv_send_wr* request) const {
+void Requester::vet_chain(const ibv_send_wr* request) {
+  close_run();
   std::uint32_t count = 0;
   for (; request != nullptr; request = request->next, ++count) queue_.vet(*request);
   vet_state(count);
@@ -129,9 +131,9 @@ void Requester::vet_chain(const ibv_send_wr* request) const {
   });
 }
 
-[[gnu::flatten, gnu::noinline]] int Requester::post(ibv_send_wr* request, ibv_send_wr** refused,
-                                                    bool any_bind) noexcept {
-  quick_sends_ = 0;
+inline int Requester::post_chain(ibv_send_wr* request, ibv_send_wr** refused,
+                                 bool any_bind) noexcept {
+  close_run();
   int error = 0;
   for (; request != nullptr; request = request->next) {
     if (take_shortcut(*request)) [[likely]] {
@@ -148,6 +150,17 @@ void Requester::vet_chain(const ibv_send_wr* request) const {
   }
   follow_post();
   return error;
+}
+
+[[gnu::noinline]] int Requester::post(ibv_send_wr* request, ibv_send_wr** refused,
+                                      bool any_bind) noexcept {
+  return post_chain(request, refused, any_bind);
+}
+
+[[gnu::flatten, gnu::noinline]] int QueuePair::post_send_chain(ibv_send_wr* request,
+                                                               ibv_send_wr** refused) noexcept {
+  const GroupLock::Guard guard(group_);
+  return requester_->post_chain(request, refused, false);
 }
 
 }  // namespace verbena::shm

@@ -154,15 +154,34 @@ void Responder::call_requester() noexcept {
   return true;
 }
 
+/// Posts the front of a chain, for as long as it lies in the last region, no ring wraps and the
+/// floor stands. Returns the rest.
+[[gnu::always_inline]] inline ibv_recv_wr* Responder::post_run(ibv_recv_wr* request) noexcept {
+  const std::uint32_t place = receives_.posted() & inbox_.terms.receive_mask;
+  if (place == 0 || keys_.withdrawals() != last_region_.withdrawals) return request;
+  const std::span<ReceiveQueue::Entry> entries = receives_.free_run();
+  const LastRegion region = last_region_;
+  const std::uint32_t floor = floor_this_lap_;
+  Inbox::Advert* advert = &inbox_.advert(place);
+  auto entry = entries.begin();
+  for (; entry != entries.end() && request != nullptr && request->num_sge == 1; ++entry, ++advert) {
+    const ibv_sge sge = load_by_field(*request->sg_list);
+    if (!region.holds(sge) || sge.length < floor) break;
+    entry->assign(request->wr_id, sge, sge.length);
+    advert->describe(sge);
+    request = request->next;
+  }
+  receives_.pushed(static_cast<std::uint32_t>(entry - entries.begin()));
+  return request;
+}
+
 int Responder::post(ibv_recv_wr* request, ibv_recv_wr** refused) noexcept {
   // What came before its receive is lost, or if the transport retries, dated from now.
   if ((!reliable_ || inbox_.terms.wants_times) && has_arrivals()) advance(true);
 
   int error = 0;
-  for (; request != nullptr; request = request->next) {
-    if (post_checked(*request)) [[likely]] {
-      continue;
-    }
+  for (; (request = post_run(request)) != nullptr; request = request->next) {
+    if (post_checked(*request)) continue;
     error = receives_.push(*request, queue_pair_.owner());
     if (error != 0) {
       *refused = request;

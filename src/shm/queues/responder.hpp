@@ -115,6 +115,7 @@ class Responder {
   [[nodiscard]] bool is_in_last_region(ibv_sge sge) const noexcept;
   bool enter_region(ibv_sge sge) noexcept;
   std::uint32_t post_ready(std::uint64_t id, ibv_sge sge) noexcept;
+  ibv_recv_wr* post_run(ibv_recv_wr* request) noexcept;
   bool post_checked(const ibv_recv_wr& request) noexcept;
   void check_keys_again() noexcept;
   void tell_requester() noexcept;
@@ -171,7 +172,12 @@ class Responder {
   std::uint32_t floor_this_lap_ = ~0U;
   /// The region of the last receive, which the next is likely to share. It passed its check when
   /// the node had seen so many withdrawals.
-  struct {
+  struct LastRegion {
+    [[nodiscard]] bool holds(ibv_sge sge) const noexcept {
+      // The region is memory of this process, so the sum cannot overflow.
+      return sge.lkey == key && sge.addr >= start && sge.addr < end && sge.addr + sge.length <= end;
+    }
+
     std::uint32_t key = 0;
     std::uint32_t withdrawals = 0;
     std::uint64_t start = 0;

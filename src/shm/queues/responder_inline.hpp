@@ -13,10 +13,7 @@ namespace verbena::shm {
                                                         ibv_sge usable) noexcept {
   Inbox& inbox = inbox_;
   const bool starts_lap = (receive & inbox.terms.receive_mask) == 0;
-  Inbox::Advert& advert = inbox.advert(receive);
-  advert.address.store(usable.addr, std::memory_order_relaxed);
-  advert.room.store(std::bit_cast<std::uint64_t>(Inbox::Room{usable.length, usable.lkey}),
-                    std::memory_order_relaxed);
+  inbox.advert(receive).describe(usable);
   if (starts_lap || usable.length < floor_this_lap_) [[unlikely]] {
     std::atomic<std::uint32_t>& floor = inbox.progress.floor;
     const std::uint32_t earlier =
@@ -27,11 +24,7 @@ namespace verbena::shm {
 }
 
 inline bool Responder::is_in_last_region(ibv_sge sge) const noexcept {
-  if (sge.lkey != last_region_.key || sge.addr < last_region_.start) [[unlikely]] {
-    return false;
-  }
-  // The region is memory of this process, so the sum cannot overflow.
-  if (sge.addr >= last_region_.end || sge.addr + sge.length > last_region_.end) [[unlikely]] {
+  if (!last_region_.holds(sge)) [[unlikely]] {
     return false;
   }
   return keys_.withdrawals() == last_region_.withdrawals;

@@ -89,8 +89,12 @@ class Copier {
  public:
   [[gnu::always_inline]] void operator()(std::byte* to, const std::byte* from,
                                          std::size_t bytes) noexcept {
-    if (bytes < least_streamed) return copy(to, from, bytes);
-    copy_large(to, from, bytes);
+    if (bytes >= least_streamed) {
+      if (bytes >= bytes_until_trial_ || votes_for_streaming_ > 0)
+        return copy_large(to, from, bytes);
+      bytes_until_trial_ -= bytes;
+    }
+    copy(to, from, bytes);
   }
 
   /// Whether it helps to take the lines of the next such copy ahead of it. That would be wasted on
