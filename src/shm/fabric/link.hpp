@@ -87,6 +87,7 @@ class Link {
   }
   /// Lets `push` use the slots before `position` again.
   void reuse_up_to(std::uint32_t position) noexcept { inbox_->writer.reusable = position; }
+  [[nodiscard]] std::uint32_t reusable() const noexcept { return inbox_->writer.reusable; }
 
   [[nodiscard]] std::uint32_t free_slots() const noexcept {
     return Inbox::slot_count - (published() - inbox_->writer.reusable);
@@ -138,7 +139,7 @@ class Link {
     slot.header.store(std::bit_cast<std::uint64_t>(header), std::memory_order_release);
     writer.published = position + 1;
     sent_in_slot_ = fits;
-    if (!fits && bytes != 0) prepare_staging(bytes);
+    if (!fits && bytes != 0 && header.operation != Operation::read) prepare_staging(bytes);
     // Twice, since the reader's own prefetcher may take a line back before it is written.
     // Past the ring's end this takes lines of the staging area, which costs less than wrapping.
     prefetch_for_store(reinterpret_cast<std::byte*>(&slot) + slots_ahead * sizeof slot);

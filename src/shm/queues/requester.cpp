@@ -21,7 +21,8 @@ constexpr std::uint32_t long_backlog = 32;
 constexpr std::chrono::nanoseconds between_looks{1000};
 
 constexpr std::chrono::microseconds patience_with_a_hot_peer{900};
-constexpr std::uint32_t looks_per_clock_read = 16;
+/// A hot queue pair looks for a stalled or dead peer only so often.
+constexpr std::uint32_t looks_per_full_look = 16;
 
 /// The times that ibv_modify_qp(3) gives `min_rnr_timer`: 0.01 ms, 0.02, 0.03, 0.04, 0.06 and so
 /// on.
@@ -68,6 +69,7 @@ void Requester::set_mood(Inbox::Mood mood) noexcept {
     if (now - last_look_ < between_looks) return;
     last_look_ = now;
   }
+  if (++looks_ % looks_per_full_look != 0 && !eagerly && awaits_only_news()) return;
 
   // Most requests need no news from the peer to start, and fetching it takes a while.
   issue_waiting();
@@ -83,9 +85,21 @@ void Requester::set_mood(Inbox::Mood mood) noexcept {
   watch_stall();
 }
 
+/// Whether all is issued, and the peer has done nothing since the last look.
+inline bool Requester::awaits_only_news() noexcept {
+  if (!attached() || queue_.issued != queue_.posted || news_ != 0) return false;
+  // A lone answer then travels together with the news of it.
+  if (const Request& oldest = queue_.request(queue_.settled);
+      oldest.expects_answer && queue_.settled + 1 == queue_.posted) {
+    Inbox& inbox = link_->inbox();
+    __builtin_prefetch(inbox.staged(inbox.slot(oldest.first_slot).fragment));
+  }
+  return link_->consumed() == link_->reusable() && link_->credit().receives == credit_.receives;
+}
+
 /// A hot peer is not told of requests, and may have stopped polling.
 void Requester::prod_peer() noexcept {
-  if (!attached() || (queue_pair_.hot() && ++looks_ % looks_per_clock_read != 0)) return;
+  if (!attached() || (queue_pair_.hot() && looks_ % looks_per_full_look != 0)) return;
   const std::uint32_t consumed = link_->consumed();
   if (consumed == link_->published() || link_->cold_after_push()) return;
   const auto now = Clock::now();

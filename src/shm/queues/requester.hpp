@@ -114,6 +114,8 @@ class Requester {
   void follow_post() noexcept;
   template <Operation operation>
   void record_pushed(const ibv_send_wr& request, std::uint32_t length, bool predictable) noexcept;
+  template <Operation operation>
+  bool ask(const ibv_send_wr& request, ibv_sge sge) noexcept;
   bool shortcut_send(const ibv_send_wr& request, ibv_sge sge) noexcept;
   template <Operation operation>
   bool shortcut_one_sided(const ibv_send_wr& request, ibv_sge sge) noexcept;
@@ -155,6 +157,7 @@ class Requester {
   ibv_wc& next_completion(bool failed) noexcept;
   void flush(ibv_wc_status first_status = IBV_WC_WR_FLUSH_ERR) noexcept;
   void fail(ibv_wc_status status) noexcept;
+  [[nodiscard]] bool awaits_only_news() noexcept;
   void prod_peer() noexcept;
   void watch_stall() noexcept;
   void note_stall(Stall stall) noexcept;

@@ -24,6 +24,33 @@ inline bool Requester::push_whole(const ibv_send_wr& request, const std::byte* l
   return true;
 }
 
+/// Has the peer execute a read or atomic that fits in one slot.
+template <Operation operation>
+inline bool Requester::ask(const ibv_send_wr& request, ibv_sge sge) noexcept {
+  constexpr bool reads = operation == Operation::read;
+  ibv_sge* const answer = queue_.next_answer();
+  if (answer == nullptr || (reads ? sge.length > Inbox::fragment_bytes : sge.length != 8))
+    return false;
+  const Operands operands{request.wr.atomic.compare_add, request.wr.atomic.swap};
+  const auto fill = [&](std::byte* to) {
+    if (!reads) std::memcpy(to, &operands, sizeof operands);
+  };
+  const Envelope envelope = envelope_of(request, operation, sge.length);
+  if (!link_->push(envelope, 0, reads ? sge.length : sizeof operands, fill)) return false;
+
+  *answer = sge;
+  news_ |= News::chore;
+  queue_pair_.send_completions().note_served();
+  queue_.append_issued() = {.id = request.wr_id,
+                            .length = sge.length,
+                            .first_slot = link_->published() - 1,
+                            .end_slot = link_->published(),
+                            .opcode = static_cast<std::uint8_t>(completion_for(operation)),
+                            .signaled = queue_.signals(request.send_flags),
+                            .expects_answer = true};
+  return true;
+}
+
 inline bool Requester::shortcut_send(const ibv_send_wr& request, ibv_sge sge) noexcept {
   if (sge.length > std::min(eager_bytes, longest_)) return false;
   std::byte* local = local_memory(request.send_flags, sge, local_read);
@@ -34,12 +61,6 @@ template <Operation operation>
 inline bool Requester::shortcut_one_sided(const ibv_send_wr& request, ibv_sge sge) noexcept {
   constexpr unsigned right = right_for(operation);
   constexpr bool writes = operation == Operation::write;
-  // What is ahead may lack only fresh news of the peer's receives. Without this look, every write
-  // until the next poll would take the general way.
-  if (writes && !idle()) {
-    settle();
-    if (!admits_shortcut(request)) return false;
-  }
   const std::uint32_t length = sge.length;
   std::byte* local = local_memory(request.send_flags, sge, writes ? local_read : local_write);
   if (local == nullptr || (!writes && !reliable_) || length > direct_chunk_bytes ||
@@ -55,10 +76,15 @@ inline bool Requester::shortcut_one_sided(const ibv_send_wr& request, ibv_sge sg
     Link::Place place = link_->locate_again(claim);
     if (!place) place = link_->locate(claim);
     if (!place) {
-      return writes && length <= eager_bytes &&
-             push_whole<Operation::write>(request, local, length, false);
+      if constexpr (!writes) return ask<operation>(request, sge);
+      return length <= eager_bytes && push_whole<Operation::write>(request, local, length, false);
     }
-    if (!idle() || !access_whole<operation>(request, place, local, length)) return false;
+    // What is ahead may lack only fresh news of the peer's receives. Without this look, every write
+    // until the next poll would take the general way.
+    if (writes && !idle()) settle();
+    if (!idle() || !admits_shortcut(request) ||
+        !access_whole<operation>(request, place, local, length))
+      return false;
   } else if (!notifies && !(idle() && link_->open())) {
     return false;
   }

@@ -148,7 +148,7 @@ Responder::Outcome Responder::access_memory(const Packet& packet, const Target& 
     if (notifies) succeed(packet).opcode = IBV_WC_RECV_RDMA_WITH_IMM;
   } else if (operation == Operation::read) {
     const OnBehalfOfPeer unordered;
-    if (permit) to_staging_(packet.payload, memory, packet.bytes);
+    if (permit) to_staging_(packet.payload, memory, packet.bytes, Copier::Lines::cold);
   } else {
     // The answer takes the place of the operands.
     const auto answer = [&](auto operands, auto apply_them) {

@@ -129,8 +129,7 @@ void SendQueue::vet(const ibv_send_wr& request) const {
 }
 
 Work& SendQueue::append(const ibv_send_wr& request) {
-  if (idle()) first_work_ = posted;
-  const std::uint32_t position = (posted - first_work_) & mask_;
+  const std::uint32_t position = next_work();
   if (position >= works_.size()) works_.resize(std::bit_ceil(position + 1));
   Work& work = works_[position];
 

@@ -109,6 +109,13 @@ class SendQueue {
     ++issued;
     return requests_[posted++ & mask_];
   }
+  /// Where the next request's answer is to go, if it is issued during its post. Null if that entry
+  /// has yet to be allocated.
+  ibv_sge* next_answer() noexcept {
+    const std::uint32_t position = next_work();
+    if (position >= works_.size() || works_[position].sges.size() != 1) return nullptr;
+    return works_[position].sges.data();
+  }
 
   Request& request(std::uint32_t number) noexcept { return requests_[number & mask_]; }
   Work& work(std::uint32_t number) noexcept { return works_[(number - first_work_) & mask_]; }
@@ -119,6 +126,11 @@ class SendQueue {
   std::uint32_t retired = first_count;
 
  private:
+  std::uint32_t next_work() noexcept {
+    if (idle()) first_work_ = posted;
+    return (posted - first_work_) & mask_;
+  }
+
   Limits limits_;
   unsigned implied_flags_;
   std::uint32_t mask_;

@@ -87,12 +87,20 @@ template <class Copy>
 /// of a heavy fence was seen to leave such stores unfinished.
 class Copier {
  public:
-  [[gnu::always_inline]] void operator()(std::byte* to, const std::byte* from,
-                                         std::size_t bytes) noexcept {
+  /// Whether the caller takes lines ahead of its copies. Where it does not, `memcpy` is the faster,
+  /// since its string copy does not fetch what it overwrites.
+  enum class Lines { prefetched, cold };
+
+  [[gnu::always_inline]] void operator()(std::byte* to, const std::byte* from, std::size_t bytes,
+                                         Lines lines = Lines::prefetched) noexcept {
     if (bytes >= least_streamed) {
       if (bytes >= bytes_until_trial_ || votes_for_streaming_ > 0)
         return copy_large(to, from, bytes);
       bytes_until_trial_ -= bytes;
+      if (lines == Lines::cold) {
+        move_past_the_guard(to, from, bytes);
+        return;
+      }
     }
     copy(to, from, bytes);
   }
