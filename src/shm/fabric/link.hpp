@@ -208,14 +208,15 @@ class Link {
   }
 
   /// Calls `function(std::byte*)` on the first `bytes` of `place`, at most `direct_chunk_bytes`.
+  /// `is_paired` is `paired()`, which the caller may know at compile time.
   template <class Function>
   [[gnu::always_inline]] Access access(Operation operation, const Place& place, std::uint32_t bytes,
-                                       Function function) noexcept {
+                                       bool is_paired, Function function) noexcept {
     // A read must not pass an earlier write, which may still be in this core's store buffer.
     if (std::exchange(wrote_, operation != Operation::read) && operation == Operation::read)
       full_fence();
     return behind_busy_flag(
-        inbox_->busy, place.key, {place.heap_offset, bytes}, paired_,
+        inbox_->busy, place.key, {place.heap_offset, bytes}, is_paired,
         [&] {
           if (!open()) [[unlikely]] {
             return false;

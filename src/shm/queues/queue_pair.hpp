@@ -103,7 +103,7 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
   bool serve() noexcept override;
   Clock::time_point tend(Clock::time_point now) noexcept override;
   void schedule(Clock::time_point due) noexcept;
-  template <Operation operation>
+  template <Operation operation, bool is_word>
   int post_lone_access(ibv_send_wr* request, ibv_send_wr** refused) noexcept;
   template <ibv_wr_opcode opcode>
   int post_lone_send(ibv_send_wr* request, ibv_send_wr** refused) noexcept;

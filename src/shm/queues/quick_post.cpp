@@ -11,6 +11,7 @@ namespace verbena::shm {
 
 namespace {
 
+constexpr std::uint32_t word_bytes = 8;
 constexpr std::uint32_t quick_bytes = Slot::room_for(Operation::send);
 
 }  // namespace
@@ -78,14 +79,14 @@ inline void Requester::open_run() noexcept {
 }
 
 template <Operation operation>
-inline bool Requester::access_quickly(const ibv_send_wr& request) noexcept {
+inline bool Requester::access_quickly(const ibv_send_wr& request, std::uint32_t length) noexcept {
   constexpr unsigned right = right_for(operation);
   const unsigned flags = request.send_flags;
-  const ibv_sge sge = load_by_field(*request.sg_list);
+  const ibv_sge sge{request.sg_list->addr, length, request.sg_list->lkey};
   if (!quick_way_open_ || run_.longest != 0 || !idle() || queue_.room() == 0) [[unlikely]] {
     return false;
   }
-  if (!reliable_ || !link_->paired()) __builtin_unreachable();
+  if (!reliable_) __builtin_unreachable();
   // Reads and atomics are mostly awaited one by one. Writes mostly are not.
   const bool signals = __builtin_expect(queue_.signals(flags), !carries_payload(operation)) != 0;
   if (sge.length - 1 >= quick_bytes || (signals && !queue_pair_.send_completions().holds_plainly()))
@@ -100,7 +101,7 @@ inline bool Requester::access_quickly(const ibv_send_wr& request) noexcept {
   const Envelope envelope = envelope_of(request, operation, sge.length);
   const Link::Place place =
       link_->locate_again({envelope.rkey, envelope.address, sge.length, right});
-  if (!place || !access_whole<operation>(request, place, local, sge.length)) [[unlikely]] {
+  if (!place || !access_whole<operation>(request, place, local, sge.length, true)) [[unlikely]] {
     return false;
   }
   queue_.settled = queue_.issued = ++queue_.posted;
@@ -108,11 +109,12 @@ inline bool Requester::access_quickly(const ibv_send_wr& request) noexcept {
   return true;
 }
 
-template <Operation operation>
+template <Operation operation, bool is_word>
 [[gnu::flatten, gnu::noinline]] int QueuePair::post_lone_access(ibv_send_wr* request,
                                                                 ibv_send_wr** refused) noexcept {
   if (const GroupLock::Attempt owned(group_); owned) [[likely]] {
-    if (requester_->access_quickly<operation>(*request)) [[likely]] {
+    if (requester_->access_quickly<operation>(
+            *request, is_word ? word_bytes : request->sg_list->length)) [[likely]] {
       return 0;
     }
   }
@@ -181,16 +183,25 @@ template <ibv_wr_opcode opcode>
     }
     return self.post_in_run<IBV_WR_SEND, false>(request, refused);
   }
+  // Most of the rest move one word, and knowing that saves a fifth of their instructions.
+  if (request->sg_list->length == word_bytes) [[likely]] {
+    if (opcode == IBV_WR_RDMA_WRITE)
+      return self.post_lone_access<Operation::write, true>(request, refused);
+    if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+      return self.post_lone_access<Operation::fetch_add, true>(request, refused);
+    }
+    if (opcode == IBV_WR_RDMA_READ)
+      return self.post_lone_access<Operation::read, true>(request, refused);
+    if (opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {
+      return self.post_lone_access<Operation::compare_swap, true>(request, refused);
+    }
+  }
   if (opcode == IBV_WR_SEND_WITH_IMM)
     return self.post_lone_send<IBV_WR_SEND_WITH_IMM>(request, refused);
-  if (opcode == IBV_WR_RDMA_WRITE) return self.post_lone_access<Operation::write>(request, refused);
-  if (opcode == IBV_WR_RDMA_READ) return self.post_lone_access<Operation::read>(request, refused);
-  if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
-    return self.post_lone_access<Operation::fetch_add>(request, refused);
-  }
-  if (opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {
-    return self.post_lone_access<Operation::compare_swap>(request, refused);
-  }
+  if (opcode == IBV_WR_RDMA_WRITE)
+    return self.post_lone_access<Operation::write, false>(request, refused);
+  if (opcode == IBV_WR_RDMA_READ)
+    return self.post_lone_access<Operation::read, false>(request, refused);
   return self.post_send_chain(request, refused);
 }
 

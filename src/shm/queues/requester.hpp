@@ -49,7 +49,7 @@ class Requester {
   Quickly send_quickly(const ibv_send_wr& request, ibv_wr_opcode opcode, const std::byte* local,
                        bool signals) noexcept;
   template <Operation operation>
-  bool access_quickly(const ibv_send_wr& request) noexcept;
+  bool access_quickly(const ibv_send_wr& request, std::uint32_t length) noexcept;
   /// Works out how many sends may go quickly.
   void open_run() noexcept;
   /// Follows a `send_quickly` that was left unfinished.
@@ -121,7 +121,7 @@ class Requester {
   bool shortcut_one_sided(const ibv_send_wr& request, ibv_sge sge) noexcept;
   template <Operation operation>
   bool access_whole(const ibv_send_wr& request, const Link::Place& place, std::byte* local,
-                    std::uint32_t length) noexcept;
+                    std::uint32_t length, bool is_paired) noexcept;
   template <Operation operation>
   bool push_whole(const ibv_send_wr& request, const std::byte* local, std::uint32_t length,
                   bool placed) noexcept;

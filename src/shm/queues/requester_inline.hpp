@@ -28,7 +28,8 @@ inline std::byte* Requester::local_memory(unsigned flags, ibv_sge sge,
 /// finds the same cause: after an eviction, the flag is still set.
 template <Operation operation>
 inline bool Requester::access_whole(const ibv_send_wr& request, const Link::Place& place,
-                                    std::byte* local, std::uint32_t length) noexcept {
+                                    std::byte* local, std::uint32_t length,
+                                    bool is_paired) noexcept {
   if (right_for(operation) == remote_atomic &&
       (length != 8 || (request.wr.atomic.remote_addr | place.heap_offset) % 8 != 0)) [[unlikely]] {
     return false;
@@ -37,7 +38,7 @@ inline bool Requester::access_whole(const ibv_send_wr& request, const Link::Plac
     execute(operation, {request.wr.atomic.compare_add, request.wr.atomic.swap}, Contiguous(local),
             0, remote, length, link_->to_memory);
   };
-  if (link_->access(operation, place, length, touch) != Access::done) [[unlikely]] {
+  if (link_->access(operation, place, length, is_paired, touch) != Access::done) [[unlikely]] {
     return false;
   }
   if (operation == Operation::write) link_->prepare_next_write(place.memory, length);

@@ -196,10 +196,11 @@ Requester::Step Requester::transfer_directly(Request& request, const Work& work,
     if (!place || (right == remote_atomic && place.heap_offset % 8 != 0)) return {Step::issued};
     if (!is_oldest()) return {Step::blocked};
     const std::uint32_t bytes = std::min(request.length - sent_, direct_chunk_bytes);
-    const Access access = link_->access(operation, place, bytes, [&](std::byte* remote) {
-      execute(operation, operands != nullptr ? *operands : Operands{}, local, sent_, remote, bytes,
-              link_->to_memory);
-    });
+    const Access access =
+        link_->access(operation, place, bytes, link_->paired(), [&](std::byte* remote) {
+          execute(operation, operands != nullptr ? *operands : Operands{}, local, sent_, remote,
+                  bytes, link_->to_memory);
+        });
     if (access == Access::evicted) return evicted();
     if (access == Access::withdrawn) return {link_->open() ? Step::issued : Step::blocked};
     sent_ += bytes;

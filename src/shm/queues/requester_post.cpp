@@ -83,7 +83,7 @@ inline bool Requester::shortcut_one_sided(const ibv_send_wr& request, ibv_sge sg
     // until the next poll would take the general way.
     if (writes && !idle()) settle();
     if (!idle() || !admits_shortcut(request) ||
-        !access_whole<operation>(request, place, local, length))
+        !access_whole<operation>(request, place, local, length, link_->paired()))
       return false;
   } else if (!notifies && !(idle() && link_->open())) {
     return false;
