@@ -101,7 +101,7 @@ void BarrierState::catch_up() {
   for (bool has_news = true; has_news && team_.is_in_round();) {
     has_news = false;
     while (job.mesh.poll()) has_news = true;
-    for (Errand* errand : job.errands) errand->run();
+    job.run_errands();
   }
 }
 

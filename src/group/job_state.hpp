@@ -59,6 +59,10 @@ struct JobState {
     return members;
   }
 
+  void run_errands() {
+    for (Errand* errand : errands) errand->run();
+  }
+
   ChannelOptions channel_options;
   std::chrono::milliseconds probe_interval;
   std::vector<std::string> hostnames;  ///< By rank.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <ranges>
 #include <utility>
 
 namespace verbena::group {
@@ -31,12 +32,19 @@ bool Tally::suits(const JobState& job) noexcept {
 
 void Tally::arrive_and_wait(Deadline deadline) {
   team_.round("barrier", 0, deadline, [this] {
-    if (adding_) team_.wait([this] { return team_.have_accesses_ended(keeper); });
+    if (std::exchange(may_have_accesses_, false) || adding_) {
+      team_.wait([this] { return have_accesses_ended(keeper, team_.size()); });
+    }
     ++round_;
     add(one_arrival - (std::exchange(is_counted_as_sleeper_, false) ? one_sleeper : 0));
     if (!adding_ && missing() == 1) wait_for_last();
     team_.wait([this] { return is_over(); });
     if (!is_released()) release_all();
+    // No letter was needed to get here, but others may wait for this rank to answer theirs.
+    if (!job_.errands.empty()) {
+      take_all_letters();
+      job_.run_errands();
+    }
   });
 }
 
@@ -91,30 +99,38 @@ bool Tally::is_over() {
   return is_released() || is_whole();
 }
 
-// Several ranks may do this in one round. None can be overtaken by a write of the next, which does
-// not end before they too have come to it.
-void Tally::release_all() {
-  // A rank that has given up is still counted, and has said so in a letter.
+void Tally::take_all_letters() {
   while (job_.mesh.poll()) {
   }
+}
+
+bool Tally::have_accesses_ended(Rank first, Rank end) {
+  return std::ranges::all_of(std::views::iota(first, end),
+                             [this](Rank rank) { return team_.have_accesses_ended(rank); });
+}
+
+void Tally::release_all() {
+  // A rank that has given up is still counted, and has said so in a letter.
+  take_all_letters();
   team_.wait([] { return true; });
 
+  job_.board.own.data()[Board::releasing] = round_;
+  release(keeper + 1, team_.size());
+  release(keeper, keeper + 1);
+}
+
+// A rank that falls asleep just as the last one comes releases the others too. It leaves off once
+// it is released itself, since those whom it has yet to reach may be gone.
+void Tally::release(Rank first, Rank end) {
   const Slice<std::uint64_t> round = job_.board.own.slice(Board::releasing, 1);
-  *round.data() = round_;
-  const auto release = [&](Rank rank) {
-    if (rank == team_.index()) return;
+  for (Rank rank = first; rank < end && !is_released(); ++rank) {
+    if (rank == team_.index()) continue;
     const RemoteBytes flag = job_.board.of_rank[rank].slice(Board::released, 1);
     count_ % one_arrival != 0 ? request_.write(round, flag, 0) : request_.write(round, flag);
     job_.mesh.access(rank, request_.flags(SendFlags::signaled));
-  };
-  for (Rank rank = keeper + 1; rank < team_.size(); ++rank) release(rank);
-  Rank written = keeper + 1;
-  team_.wait([&] {
-    while (written < team_.size() && team_.have_accesses_ended(written)) ++written;
-    return written == team_.size();
-  });
-  release(keeper);
-  team_.wait([this] { return team_.have_accesses_ended(keeper); });
+  }
+  team_.wait([&] { return have_accesses_ended(first, end) || is_released(); });
+  may_have_accesses_ = is_released();
 }
 
 }  // namespace verbena::group

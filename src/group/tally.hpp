@@ -35,7 +35,10 @@ class Tally {
   std::int32_t missing() const noexcept;
   bool is_whole() const noexcept { return missing() <= 0; }
   void wait_for_last();
+  void take_all_letters();
+  bool have_accesses_ended(Rank first, Rank end);
   void release_all();
+  void release(Rank first, Rank end);
 
   Team team_;
   JobState& job_;
@@ -45,6 +48,8 @@ class Tally {
   /// What has been added since, by a request that has not completed.
   std::optional<std::uint64_t> adding_;
   bool is_counted_as_sleeper_ = false;
+  /// Writes of the last round, which must not land after those of this one.
+  bool may_have_accesses_ = false;
   RcRequest<> request_;
 };
 

@@ -77,6 +77,20 @@ TEST_P(CrowdedBarrier, NamesADeadRankWithNoDeadline) {
   }
 }
 
+TEST_P(CrowdedBarrier, AdvancesASplitBarrier) {
+  run_crowded(3, 100ms, [&](Node& node) {
+    Barrier split = node.make_barrier(BarrierAlgorithm::centralized);
+    for (int round = 0; round < (on_shm0() ? 300 : 10); ++round) {
+      split.arrive(patience);
+      node.barrier(patience);
+      // The root of the split barrier takes no step while it waits on a channel.
+      if (node.rank() == 0) node.receive(1, {}, patience);
+      split.wait();
+      if (node.rank() == 1) node.send(0, {}, patience);
+    }
+  });
+}
+
 TEST_P(CrowdedBarrier, LetsARankExitRightAfterTheLastOne) {
   for (std::size_t run = 0; run < (on_shm0() ? 16 : 2); ++run) {
     run_crowded(4, 1ms, [&](Node& node) {

@@ -92,7 +92,7 @@ void Team::await_news(Pace& pace) {
   for (; pace.polls_left != 0; --pace.polls_left) {
     if (!mesh_.poll()) continue;
     pace.idle_since = {};
-    for (Errand* errand : job_->errands) errand->run();
+    job_->run_errands();
     return;
   }
   pace.polls_left = first_pace().polls_left;
@@ -106,7 +106,7 @@ void Team::await_news(Pace& pace) {
 }
 
 void Team::rest(Pace& pace) {
-  for (Errand* errand : job_->errands) errand->run();
+  job_->run_errands();
   const Deadline due = tend();
   throw_if_failed();
   const auto now = Deadline::Clock::now();
@@ -116,7 +116,8 @@ void Team::rest(Pace& pace) {
     return;
   }
   mesh_.arm();
-  if (!mesh_.poll()) net::wait_for(mesh_.descriptor(), due);
+  // A step may have polled, and so have filed a notice that nobody has read.
+  if (!mesh_.poll() && mesh_.notices() == notices_seen_) net::wait_for(mesh_.descriptor(), due);
   pace.polls_left = 1;
 }
 
