@@ -1,5 +1,7 @@
 /* A request that waits for the responder, to consume a slot or to post a receive, is settled once
  * the responder has done so, even if the program that posted it never calls the device again.
+ * Messages that lack only receives are left to the next poll or timer while the send CQ is not armed,
+ * and are outside this model.
  *
  * Mirrors QueuePair::progress_sends, progress_when_polled and set_hot
  * (queues/queue_pair_progress.cpp), Requester::follow_post (queues/requester_post.cpp), and

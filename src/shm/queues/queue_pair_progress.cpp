@@ -64,9 +64,12 @@ void QueuePair::progress() noexcept {
   if (requester_->idle()) return;
   requester_->advance();
   if (!requester_->idle() && !hot()) {
-    requester_->set_mood(Inbox::Mood::waiting);
-    full_fence();
-    requester_->advance();  // The peer may have got on just before it could see the mood.
+    // Only a poll or an event could show that such messages have got their receives.
+    if (send_cq_->armed() || !requester_->lacks_only_receives()) {
+      requester_->set_mood(Inbox::Mood::waiting);
+      full_fence();
+      requester_->advance();  // The peer may have got on just before it could see the mood.
+    }
     if (requester_->idle()) {
       requester_->set_mood(Inbox::Mood::idle);
     } else {

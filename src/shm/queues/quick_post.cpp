@@ -24,10 +24,11 @@ inline void Requester::complete_quickly(const ibv_send_wr& request, std::uint32_
 
 // Nothing is ahead of a quick request, so a fence has nothing to wait for.
 inline Quickly Requester::send_quickly(const ibv_send_wr& request, ibv_wr_opcode opcode,
-                                       const std::byte* local, bool signals) noexcept {
+                                       const std::byte* local, bool is_inline,
+                                       bool signals) noexcept {
   const std::uint32_t length = request.sg_list->length;
-  if (length - 1 >= run_.longest || (signals && !queue_pair_.send_completions().holds_plainly()))
-      [[unlikely]] {
+  if (length - 1 >= (is_inline ? run_.longest_inline : run_.longest) ||
+      (signals && !queue_pair_.send_completions().holds_plainly())) [[unlikely]] {
     return Quickly::declined;
   }
   if (length - 1 >= quick_bytes) __builtin_unreachable();
@@ -52,12 +53,13 @@ inline Quickly Requester::send_quickly(const ibv_send_wr& request) noexcept {
   if (local == nullptr || (flags & IBV_SEND_SOLICITED) != 0) [[unlikely]] {
     return Quickly::declined;
   }
-  return send_quickly(request, request.opcode, local, queue_.signals(flags));
+  return send_quickly(request, request.opcode, local, (flags & IBV_SEND_INLINE) != 0,
+                      queue_.signals(flags));
 }
 
 inline void Requester::finish_send(const ibv_send_wr& request) noexcept {
   count_run(link_->published() - 1);
-  run_.longest = 0;
+  run_ = {};
   news_ |= News::message;
   record_pushed<Operation::send>(request, request.sg_list->length, true);
   follow_post();
@@ -73,7 +75,9 @@ inline void Requester::open_run() noexcept {
   const std::uint32_t sends =
       std::min({queue_.room(), link_->free_slots(), credit_.receives - receives_taken_});
   if (sends == 0) return;
-  run_ = {.longest = std::min({quick_bytes, longest_, credit_.floor, queue_.max_inline()}),
+  const std::uint32_t longest = std::min({quick_bytes, longest_, credit_.floor});
+  run_ = {.longest = longest,
+          .longest_inline = std::min(longest, queue_.max_inline()),
           .counted = link_->published(),
           .end = link_->published() + sends};
 }
@@ -142,7 +146,7 @@ template <ibv_wr_opcode opcode, bool signals>
                                                          ibv_send_wr** refused) noexcept {
   if (GroupLock::Attempt owned(group_); owned) [[likely]] {
     const auto* local = reinterpret_cast<const std::byte*>(request->sg_list->addr);
-    const Quickly outcome = requester_->send_quickly(*request, opcode, local, signals);
+    const Quickly outcome = requester_->send_quickly(*request, opcode, local, true, signals);
     if (outcome == Quickly::posted) [[likely]] {
       return 0;
     }
@@ -157,7 +161,7 @@ template <ibv_wr_opcode opcode, bool signals>
 template <ibv_wr_opcode opcode>
 [[gnu::flatten, gnu::noinline]] int QueuePair::post_lone_send(ibv_send_wr* request,
                                                               ibv_send_wr** refused) noexcept {
-  const unsigned flags = requester_->with_implied(request->send_flags);
+  const unsigned flags = request->send_flags | (signal_all_ ? unsigned{IBV_SEND_SIGNALED} : 0);
   if (flags == (IBV_SEND_INLINE | IBV_SEND_SIGNALED)) [[likely]] {
     return post_in_run<opcode, true>(request, refused);
   }
@@ -178,7 +182,7 @@ template <ibv_wr_opcode opcode>
   }
   const ibv_wr_opcode opcode = by_field.opcode;
   if (opcode == IBV_WR_SEND) [[likely]] {
-    if (self.requester_->with_implied(request->send_flags) != IBV_SEND_INLINE) [[unlikely]] {
+    if (request->send_flags != IBV_SEND_INLINE || self.signal_all_) [[unlikely]] {
       return self.post_lone_send<IBV_WR_SEND>(request, refused);
     }
     return self.post_in_run<IBV_WR_SEND, false>(request, refused);

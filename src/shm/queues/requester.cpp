@@ -178,11 +178,24 @@ void Requester::flush(ibv_wc_status first_status) noexcept {
   }
 }
 
+bool Requester::lacks_only_receives() noexcept {
+  if (idle() || queue_.issued != queue_.posted || queue_.posted - queue_.settled >= long_backlog ||
+      !link_->terms().advertises) {
+    return false;
+  }
+  for (std::uint32_t number = queue_.settled; number != queue_.posted; ++number) {
+    if (!queue_.request(number).predictable) return false;
+  }
+  return reached(queue_.request(queue_.settled).receive, credit_.receives);
+}
+
 void Requester::tell_peer() noexcept {
   const unsigned news = std::exchange(news_, 0);
   if (!attached() || (news == 0 && idle()) || !link_->cold_after_push()) return;
 
-  if (!idle() || (news & News::chore) != 0 || !link_->terms().advertises) {
+  if ((news & News::chore) == 0 && lacks_only_receives()) {
+    if (news != 0) link_->announce_arrival();
+  } else if (!idle() || (news & News::chore) != 0 || !link_->terms().advertises) {
     // Once is enough for any slot: a peer that starves goes on by itself after its next post.
     const std::uint32_t published = link_->published();
     if (std::exchange(service_demanded_at_, published) != published &&

@@ -47,7 +47,7 @@ class Requester {
   // For a lone request of one SGE.
   Quickly send_quickly(const ibv_send_wr& request) noexcept;
   Quickly send_quickly(const ibv_send_wr& request, ibv_wr_opcode opcode, const std::byte* local,
-                       bool signals) noexcept;
+                       bool is_inline, bool signals) noexcept;
   template <Operation operation>
   bool access_quickly(const ibv_send_wr& request, std::uint32_t length) noexcept;
   /// Works out how many sends may go quickly.
@@ -71,12 +71,12 @@ class Requester {
   [[nodiscard]] std::uint32_t posted() const noexcept {
     return queue_.posted + (run_.longest != 0 ? link_->published() - run_.counted : 0);
   }
-  [[nodiscard]] unsigned with_implied(unsigned flags) const noexcept {
-    return queue_.with_implied(flags);
-  }
   bool prepare_reply(Header arrival) noexcept {
     return shortcuts_open_ && link_->prepare_reply(arrival);
   }
+  /// Whether a few messages are all that is unsettled, and the peer has posted no receive for them.
+  /// Neither side's service thread can help with that.
+  [[nodiscard]] bool lacks_only_receives() noexcept;
   void set_mood(Inbox::Mood mood) noexcept;
   /// When a queue that is not idle should advance again, even if the peer has not called.
   [[nodiscard]] Clock::time_point next_check() noexcept;
@@ -106,7 +106,9 @@ class Requester {
     queue_.settled = queue_.issued = queue_.posted += sends;
   }
   void close_run() noexcept {
-    if (std::exchange(run_.longest, 0) != 0) count_run(link_->published());
+    if (run_.longest == 0) return;
+    count_run(link_->published());
+    run_ = {};
   }
 
   bool take_shortcut(const ibv_send_wr& request) noexcept;
@@ -177,6 +179,7 @@ class Requester {
   /// request, and any change of state, closes the run.
   struct {
     std::uint32_t longest = 0;  ///< In bytes. Zero if it is closed.
+    std::uint32_t longest_inline = 0;
     std::uint32_t counted = 0;  ///< The slot from which the queue's counters lag behind.
     std::uint32_t end = 0;
   } run_;

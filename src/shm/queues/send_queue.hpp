@@ -90,11 +90,8 @@ class SendQueue {
   [[nodiscard]] std::uint32_t room() const noexcept {
     return limits_.capacity.max_send_wr - (posted - retired);
   }
-  [[nodiscard]] unsigned with_implied(unsigned flags) const noexcept {
-    return flags | implied_flags_;
-  }
   [[nodiscard]] bool signals(unsigned flags) const noexcept {
-    return (with_implied(flags) & IBV_SEND_SIGNALED) != 0;
+    return ((flags | implied_flags_) & IBV_SEND_SIGNALED) != 0;
   }
   [[nodiscard]] std::uint32_t max_inline() const noexcept {
     return limits_.capacity.max_inline_data;
