@@ -63,6 +63,75 @@ TEST_P(ShmProgress, OneSidedRequestsCompleteAfterTheTargetHasStoppedPolling) {
   target.meet();
 }
 
+TEST_P(ShmProgress, BurstsOfOneSidedRequestsActInOrder) {
+  constexpr std::size_t words = 600;
+  constexpr std::size_t longest_burst = 24;
+  const QueuePairOptions options{.send_sges = 3};
+  const auto [near, far] = loopback(pd, pd, options, options);
+  Words target(pd, GetParam(), words, Remote::all);
+  Words local(pd, GetParam(), longest_burst * words);
+  std::vector<std::uint64_t> model(words);
+  std::ranges::fill(target.region, 0);
+  std::mt19937_64 random(5);
+
+  for (int round = 0; round < 300; ++round) {
+    std::ranges::generate(local.region, std::ref(random));
+    std::vector<std::uint64_t> expected(local.region.begin(), local.region.end());
+    const std::size_t burst = 1 + random() % longest_burst;
+    for (std::size_t i = 0; i < burst; ++i) {
+      const std::size_t kind = random() % 3;
+      const std::size_t count = kind == 2 ? 1 : 1 + random() % (random() % 2 == 0 ? 3 : words);
+      const std::size_t place = random() % (words - count + 1);
+      const auto mine = local.region.slice(i * words, count);
+      const auto theirs = target.region.remote().slice(place, count);
+      const std::size_t cut = random() % (count + 1);
+      const std::array parts{mine.slice(0, cut).bytes(), mine.slice(cut).bytes()};
+      const MutableSlices list = random() % 2 == 0 ? MutableSlices(parts) : MutableSlices(mine);
+      RcRequest<3> request;
+      if (kind == 0) {
+        request.write(list, theirs);
+        std::ranges::copy(mine, &model[place]);
+      } else if (kind == 1) {
+        request.read(list, theirs);
+        std::copy_n(&model[place], count, &expected[i * words]);
+      } else {
+        request.fetch_add(mine, theirs, i);
+        expected[i * words] = std::exchange(model[place], model[place] + i);
+      }
+      near.post(request.flags(SendFlags::signaled));
+    }
+    for (std::size_t done = 0; done < burst; ++done) ASSERT_TRUE(near.next().ok());
+    ASSERT_TRUE(std::ranges::equal(local.region, expected)) << round;
+    ASSERT_TRUE(std::ranges::equal(target.region, model)) << round;
+  }
+}
+
+// Neither service thread hears of such a send, unless an event is wanted.
+TEST(ShmEarlySend, EndsOnceItsReceiveIsPostedWhoeverHasArmedAndWhenever) {
+  const ProtectionDomain pd = open_shm0();
+  const CompletionChannel events = pd.context().create_completion_channel();
+  auto memory = pd.allocate(64);
+  for (unsigned kind = 0; kind < 8; ++kind) {
+    const bool arms_sender = (kind & 1) != 0;
+    const bool arms_first = (kind & 2) != 0;
+    const bool fits = (kind & 4) != 0;
+    const auto [sender, receiver] = loopback(pd, pd, {}, {}, {.channel = &events});
+    const CompletionQueue& armed = arms_sender ? sender.cq : receiver.cq;
+    if (arms_first) {
+      ASSERT_FALSE(armed.arm());
+    }
+    sender.post(RcRequest<>().send(memory.slice(0, 32)).flags(SendFlags::signaled));
+    if (!arms_first) {
+      ASSERT_FALSE(armed.arm());
+    }
+    EXPECT_FALSE(events.try_wait()) << kind;
+    receiver.receive(memory.slice(32, fits ? 32 : 8));
+    ASSERT_TRUE(events.wait(patience)) << kind;
+    EXPECT_EQ(sender.next().ok(), fits) << kind;
+    EXPECT_EQ(receiver.next().ok(), fits) << kind;
+  }
+}
+
 TEST_P(ShmProgress, AStalledSendGoesOnWhileItsSenderSleeps) {
   constexpr std::size_t count = 300'000;
   ChildProcess sender([](SideChannel& parent) {

@@ -101,6 +101,32 @@ TEST_F(ShmQuickPost, AShortReceiveAmongLongOnesFailsItsSend) {
   EXPECT_THAT(in.slice(32, 32), Each(std::byte{0}));
 }
 
+TEST_F(ShmQuickPost, AnOddReceiveInAChainFailsItsOwnSendAndNoOther) {
+  for (std::uint32_t odd = 0; odd < depth; ++odd) {
+    SetUp();
+    std::array<ibv_sge, depth> sges{};
+    std::array<ibv_recv_wr, depth + 1> chain{};
+    for (std::size_t i = 0; i < depth; ++i) {
+      sges[i] = in.slice(i * 32, 16).raw().sge();
+      chain[i] = {.wr_id = i, .next = &chain[i + 1], .sg_list = &sges[i], .num_sge = 1};
+    }
+    chain.back() = {.sg_list = sges.data(), .num_sge = 1};
+    if (odd % 3 == 0) sges[odd].length = 4;
+    if (odd % 3 == 1) sges[odd].lkey = ibv_inc_rkey(sges[odd].lkey);
+    if (odd % 3 == 2) sges[odd].addr = reinterpret_cast<std::uintptr_t>(in.data()) + in.size() - 4;
+
+    ibv_recv_wr* refused = nullptr;
+    EXPECT_EQ(::ibv_post_recv(receiver.qp.native(), chain.data(), &refused), ENOMEM);
+    EXPECT_EQ(refused, &chain.back());
+    for (std::size_t i = 0; i < odd; ++i) {
+      ASSERT_EQ(send(8), Status::success);
+      ASSERT_EQ(receiver.next().id(), i);
+    }
+    EXPECT_NE(send(8), Status::success) << odd;
+    EXPECT_EQ(std::ranges::count(in, std::byte{7}), 8 * odd);
+  }
+}
+
 TEST_F(ShmQuickPost, SendsAndWritesShareTheRoomInTheQueue) {
   offer(depth - 2, in.slice(0, 16));
   RcRequest<> request;

@@ -20,9 +20,9 @@ class Contiguous {
  public:
   explicit Contiguous(std::byte* memory) noexcept : memory_(memory) {}
 
-  /// The last byte is stored last.
   [[gnu::always_inline]] void gather(std::uint32_t offset, std::byte* to, std::uint32_t bytes,
-                                     Copier& copier) const noexcept {
+                                     Copier& copier, Order order) const noexcept {
+    if (order == Order::any) return copier(to, memory_ + offset, bytes);
     copy_last_byte_last(to, memory_ + offset, bytes, copier);
   }
   [[gnu::always_inline]] void scatter(std::uint32_t offset, const std::byte* from,
@@ -56,10 +56,10 @@ class Scattered {
     return std::nullopt;
   }
 
-  void gather(std::uint32_t offset, std::byte* to, std::uint32_t bytes,
-              Copier& copier) const noexcept {
+  void gather(std::uint32_t offset, std::byte* to, std::uint32_t bytes, Copier& copier,
+              Order order) const noexcept {
     for_each(offset, bytes, [&](Contiguous piece, std::uint32_t done, std::uint32_t size) {
-      piece.gather(0, to + done, size, copier);
+      piece.gather(0, to + done, size, copier, done + size == bytes ? order : Order::any);
     });
   }
   void scatter(std::uint32_t offset, const std::byte* from, std::uint32_t bytes) const noexcept {

@@ -37,6 +37,11 @@ constexpr bool carries_payload(Operation operation) noexcept {
   return operation == Operation::send || operation == Operation::write;
 }
 
+/// What it needs of the requester's own memory.
+constexpr unsigned local_right_for(Operation operation) noexcept {
+  return carries_payload(operation) ? local_read : local_write;
+}
+
 constexpr ibv_wc_opcode completion_for(Operation operation) noexcept {
   switch (operation) {
     case Operation::write:
@@ -71,7 +76,7 @@ template <class Local>
     const std::uint64_t old = apply(operation, operands, remote);
     local.scatter(0, reinterpret_cast<const std::byte*>(&old), sizeof old);
   } else {
-    local.gather(offset, remote, bytes, copier);
+    local.gather(offset, remote, bytes, copier, Order::last_byte_last);
   }
 }
 

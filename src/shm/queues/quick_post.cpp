@@ -97,15 +97,15 @@ inline bool Requester::access_quickly(const ibv_send_wr& request, std::uint32_t 
       [[unlikely]] {
     return false;
   }
-  std::byte* local =
-      local_memory(flags, sge, carries_payload(operation) ? local_read : local_write);
+  std::byte* local = local_memory(flags, sge, local_right_for(operation));
   if (local == nullptr || !may_go_directly(right, sge.length)) [[unlikely]] {
     return false;
   }
   const Envelope envelope = envelope_of(request, operation, sge.length);
   const Link::Place place =
       link_->locate_again({envelope.rkey, envelope.address, sge.length, right});
-  if (!place || !access_whole<operation>(request, place, local, sge.length, true)) [[unlikely]] {
+  if (!place || !access_whole<operation>(request, place, Contiguous(local), sge.length, true))
+      [[unlikely]] {
     return false;
   }
   queue_.settled = queue_.issued = ++queue_.posted;

@@ -112,20 +112,26 @@ class Requester {
   }
 
   bool take_shortcut(const ibv_send_wr& request) noexcept;
+  template <Operation operation>
+  bool take_shortcut(const ibv_send_wr& request) noexcept;
   [[nodiscard]] bool admits_shortcut(const ibv_send_wr& request) const noexcept;
   void follow_post() noexcept;
   template <Operation operation>
   void record_pushed(const ibv_send_wr& request, std::uint32_t length, bool predictable) noexcept;
   template <Operation operation>
-  bool ask(const ibv_send_wr& request, ibv_sge sge) noexcept;
-  bool shortcut_send(const ibv_send_wr& request, ibv_sge sge) noexcept;
+  bool ask(const ibv_send_wr& request) noexcept;
   template <Operation operation>
-  bool shortcut_one_sided(const ibv_send_wr& request, ibv_sge sge) noexcept;
-  template <Operation operation>
-  bool access_whole(const ibv_send_wr& request, const Link::Place& place, std::byte* local,
+  bool shortcut_list(const ibv_send_wr& request) noexcept;
+  template <Operation operation, class Local>
+  bool shortcut(const ibv_send_wr& request, const Local& local, std::uint32_t length) noexcept;
+  template <Operation operation, class Local>
+  bool shortcut_one_sided(const ibv_send_wr& request, const Local& local,
+                          std::uint32_t length) noexcept;
+  template <Operation operation, class Local>
+  bool access_whole(const ibv_send_wr& request, const Link::Place& place, const Local& local,
                     std::uint32_t length, bool is_paired) noexcept;
-  template <Operation operation>
-  bool push_whole(const ibv_send_wr& request, const std::byte* local, std::uint32_t length,
+  template <Operation operation, class Local>
+  bool push_whole(const ibv_send_wr& request, const Local& local, std::uint32_t length,
                   bool placed) noexcept;
   [[nodiscard]] std::byte* local_memory(unsigned flags, ibv_sge sge,
                                         unsigned rights) const noexcept;

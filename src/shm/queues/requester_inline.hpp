@@ -26,17 +26,17 @@ inline std::byte* Requester::local_memory(unsigned flags, ibv_sge sge,
 
 /// Executes a write, read or atomic on the peer's memory. If it returns false, the general way
 /// finds the same cause: after an eviction, the flag is still set.
-template <Operation operation>
+template <Operation operation, class Local>
 inline bool Requester::access_whole(const ibv_send_wr& request, const Link::Place& place,
-                                    std::byte* local, std::uint32_t length,
+                                    const Local& local, std::uint32_t length,
                                     bool is_paired) noexcept {
   if (right_for(operation) == remote_atomic &&
       (length != 8 || (request.wr.atomic.remote_addr | place.heap_offset) % 8 != 0)) [[unlikely]] {
     return false;
   }
   const auto touch = [&](std::byte* remote) {
-    execute(operation, {request.wr.atomic.compare_add, request.wr.atomic.swap}, Contiguous(local),
-            0, remote, length, link_->to_memory);
+    execute(operation, {request.wr.atomic.compare_add, request.wr.atomic.swap}, local, 0, remote,
+            length, link_->to_memory);
   };
   if (link_->access(operation, place, length, is_paired, touch) != Access::done) [[unlikely]] {
     return false;

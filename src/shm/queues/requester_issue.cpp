@@ -93,9 +93,8 @@ Requester::Step Requester::claim_local(const Request& request, Work& work,
 
   if (work.is_inline) {
     local.append(work.inline_data.data(), length);
-  } else if (const auto refused =
-                 local.claim(queue_pair_.directory, queue_pair_.claimant, work.sges, length,
-                             request.expects_answer ? local_write : local_read)) {
+  } else if (const auto refused = local.claim(queue_pair_.directory, queue_pair_.claimant,
+                                              work.sges, length, local_right_for(operation))) {
     if (is_oldest()) queue_pair_.explain(*refused, queue_pair_.claimant, name_of(operation));
     return {Step::failed, IBV_WC_LOC_PROT_ERR};
   }
@@ -252,7 +251,7 @@ Requester::Step Requester::transfer_by_inbox(Request& request, const Work& work,
       const std::uint32_t bytes = std::min(request.length - sent_, Inbox::fragment_bytes);
       if (!push(bytes, [&](std::byte* to) {
             if (operation == Operation::read) return;
-            local.gather(sent_, to, bytes, link_->to_staging);
+            local.gather(sent_, to, bytes, link_->to_staging, Order::any);
           })) {
         return {Step::blocked};
       }
@@ -303,7 +302,7 @@ Requester::Step Requester::send_datagram(const Work& work, const Scattered& loca
   link.reuse_up_to(link.consumed());
   const bool pushed = link.push(envelope, 0, sizeof prefix + length, [&](std::byte* staged) {
     std::memcpy(staged, &prefix, sizeof prefix);
-    local.gather(0, staged + sizeof prefix, length, link.to_staging);
+    local.gather(0, staged + sizeof prefix, length, link.to_staging, Order::any);
     link.note_time();
   });
   link.inbox().writer.turn.store(0, std::memory_order_release);

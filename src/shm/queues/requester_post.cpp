@@ -8,14 +8,16 @@
 namespace verbena::shm {
 
 /// Puts a send or write in one slot, with its bytes unless they have been `placed`.
-template <Operation operation>
-inline bool Requester::push_whole(const ibv_send_wr& request, const std::byte* local,
+template <Operation operation, class Local>
+inline bool Requester::push_whole(const ibv_send_wr& request, const Local& local,
                                   std::uint32_t length, bool placed) noexcept {
   if (!reliable_ && !link_->open()) return false;  // The peer may have a new inbox.
   Envelope envelope = envelope_of(request, operation, length);
   envelope.header.flags |= Header::heard_flags(queue_pair_.consumed());
   const std::uint32_t bytes = placed ? 0 : length;
-  const auto fill = [&](std::byte* to) { link_->to_staging(to, local, bytes); };
+  const auto fill = [&](std::byte* to) {
+    local.gather(0, to, bytes, link_->to_staging, Order::any);
+  };
   if (!link_->push(envelope, length - bytes, bytes, fill)) return false;
 
   const bool predictable = operation == Operation::send || placed;
@@ -26,7 +28,8 @@ inline bool Requester::push_whole(const ibv_send_wr& request, const std::byte* l
 
 /// Has the peer execute a read or atomic that fits in one slot.
 template <Operation operation>
-inline bool Requester::ask(const ibv_send_wr& request, ibv_sge sge) noexcept {
+inline bool Requester::ask(const ibv_send_wr& request) noexcept {
+  const ibv_sge sge = load_by_field(*request.sg_list);
   constexpr bool reads = operation == Operation::read;
   ibv_sge* const answer = queue_.next_answer();
   if (answer == nullptr || (reads ? sge.length > Inbox::fragment_bytes : sge.length != 8))
@@ -51,20 +54,23 @@ inline bool Requester::ask(const ibv_send_wr& request, ibv_sge sge) noexcept {
   return true;
 }
 
-inline bool Requester::shortcut_send(const ibv_send_wr& request, ibv_sge sge) noexcept {
-  if (sge.length > std::min(eager_bytes, longest_)) return false;
-  std::byte* local = local_memory(request.send_flags, sge, local_read);
-  return local != nullptr && push_whole<Operation::send>(request, local, sge.length, false);
+template <Operation operation, class Local>
+inline bool Requester::shortcut(const ibv_send_wr& request, const Local& local,
+                                std::uint32_t length) noexcept {
+  if constexpr (operation == Operation::send) {
+    return length <= std::min(eager_bytes, longest_) &&
+           push_whole<operation>(request, local, length, false);
+  } else {
+    return shortcut_one_sided<operation>(request, local, length);
+  }
 }
 
-template <Operation operation>
-inline bool Requester::shortcut_one_sided(const ibv_send_wr& request, ibv_sge sge) noexcept {
+template <Operation operation, class Local>
+inline bool Requester::shortcut_one_sided(const ibv_send_wr& request, const Local& local,
+                                          std::uint32_t length) noexcept {
   constexpr unsigned right = right_for(operation);
   constexpr bool writes = operation == Operation::write;
-  const std::uint32_t length = sge.length;
-  std::byte* local = local_memory(request.send_flags, sge, writes ? local_read : local_write);
-  if (local == nullptr || (!writes && !reliable_) || length > direct_chunk_bytes ||
-      !may_go_directly(right, length)) {
+  if ((!writes && !reliable_) || length > direct_chunk_bytes || !may_go_directly(right, length)) {
     return false;
   }
   const Envelope envelope = envelope_of(request, operation, length);
@@ -76,7 +82,7 @@ inline bool Requester::shortcut_one_sided(const ibv_send_wr& request, ibv_sge sg
     Link::Place place = link_->locate_again(claim);
     if (!place) place = link_->locate(claim);
     if (!place) {
-      if constexpr (!writes) return ask<operation>(request, sge);
+      if constexpr (!writes) return request.num_sge == 1 && ask<operation>(request);
       return length <= eager_bytes && push_whole<Operation::write>(request, local, length, false);
     }
     // What is ahead may lack only fresh news of the peer's receives. Without this look, every write
@@ -103,22 +109,44 @@ inline bool Requester::admits_shortcut(const ibv_send_wr& request) const noexcep
          ((request.send_flags & IBV_SEND_FENCE) == 0 || idle());
 }
 
+template <Operation operation>
+[[gnu::flatten, gnu::noinline]] bool Requester::shortcut_list(const ibv_send_wr& request) noexcept {
+  if (!queue_.takes_list(request) || (request.send_flags & IBV_SEND_INLINE) != 0) return false;
+  const std::uint64_t total = total_bytes(sges_of(request));
+  const auto length = static_cast<std::uint32_t>(total);
+  Scattered local;
+  return total == length &&
+         !local.claim(queue_pair_.directory, queue_pair_.claimant, sges_of(request), length,
+                      local_right_for(operation)) &&
+         shortcut<operation>(request, local, length);
+}
+
+template <Operation operation>
 inline bool Requester::take_shortcut(const ibv_send_wr& request) noexcept {
-  if (static_cast<unsigned>(request.num_sge) > 1 || !admits_shortcut(request)) return false;
+  if (static_cast<unsigned>(request.num_sge) > 1) [[unlikely]] {
+    if constexpr (right_for(operation) != remote_atomic) return shortcut_list<operation>(request);
+    return false;
+  }
   const ibv_sge sge = request.num_sge == 1 ? load_by_field(*request.sg_list) : ibv_sge{};
+  std::byte* local = local_memory(request.send_flags, sge, local_right_for(operation));
+  return local != nullptr && shortcut<operation>(request, Contiguous(local), sge.length);
+}
+
+inline bool Requester::take_shortcut(const ibv_send_wr& request) noexcept {
+  if (!admits_shortcut(request)) return false;
   switch (request.opcode) {
     case IBV_WR_SEND:
     case IBV_WR_SEND_WITH_IMM:
-      return shortcut_send(request, sge);
+      return take_shortcut<Operation::send>(request);
     case IBV_WR_RDMA_WRITE:
     case IBV_WR_RDMA_WRITE_WITH_IMM:
-      return shortcut_one_sided<Operation::write>(request, sge);
+      return take_shortcut<Operation::write>(request);
     case IBV_WR_RDMA_READ:
-      return shortcut_one_sided<Operation::read>(request, sge);
+      return take_shortcut<Operation::read>(request);
     case IBV_WR_ATOMIC_FETCH_AND_ADD:
-      return shortcut_one_sided<Operation::fetch_add>(request, sge);
+      return take_shortcut<Operation::fetch_add>(request);
     case IBV_WR_ATOMIC_CMP_AND_SWP:
-      return shortcut_one_sided<Operation::compare_swap>(request, sge);
+      return take_shortcut<Operation::compare_swap>(request);
     default:
       return false;
   }
