@@ -9,7 +9,9 @@ function(verbena_add_peer name)
   add_dependencies(bench_peers bench_${name})
 endfunction()
 
-verbena_add_peer(ring ring.cpp)
+set(shm_system ${PROJECT_SOURCE_DIR}/src/shm/system)
+verbena_add_peer(ring ring.cpp ${shm_system}/copy.cpp ${shm_system}/sanitizers.cpp)
+target_include_directories(bench_ring PRIVATE ${PROJECT_SOURCE_DIR}/src)
 
 verbena_add_peer(asio asio.cpp)
 target_link_libraries(bench_asio PRIVATE verbena::asio)

@@ -97,6 +97,13 @@ def libfabric(test: str, size: int) -> Contender:
     )
 
 
+def bare_ring(test: str, size: int) -> list[Contender]:
+    """The floor: no library, and at most one copy. It has no fast way to stream small messages."""
+    if 4 * KIB <= size <= MIB:
+        return [replace(RING, knobs=[knob("BENCH_MEMCPY", 1), *window_knobs(test, size)])]
+    return [RING] if (test, size) == ("send-lat", 8) else []
+
+
 def message_peers(test: str, size: int, memory: str) -> list[Contender]:
     return [ucx(test, size, memory), default_ucx(test, size, memory), libfabric(test, size)]
 
@@ -106,9 +113,9 @@ def channel_rows(sizes: list[int]) -> Iterator[Row]:
         for operation in ["send", "write", "read"]:
             for test in [f"{operation}-lat", f"{operation}-bw"]:
                 for size in sizes:
-                    floor = [RING] if (test, size, memory) == ("send-lat", 8, "owned") else []
                     peers = [ucx(test, size, memory)]
                     if operation == "send":
+                        floor = bare_ring(test, size) if memory == "owned" else []
                         peers = message_peers(test, size, memory) + floor
                     yield Row(test, size, memory, verbena(test, size), peers)
         yield Row("atomic-lat", 8, memory, verbena("atomic-lat", 8), [ucx("atomic-lat", 8, memory)])
