@@ -29,6 +29,16 @@ inline std::size_t resident_bytes() {
   return resident * static_cast<std::size_t>(::getpagesize());
 }
 
+/// The same, with each shared page divided among those that map it.
+inline std::size_t proportional_bytes() {
+  std::ifstream file("/proc/self/smaps_rollup");
+  for (std::string word; file >> word && word != "Pss:";) {
+  }
+  std::size_t kib = 0;
+  file >> kib;
+  return kib << 10;
+}
+
 /// What this process holds of the things that a device could leak.
 struct Census {
   std::size_t descriptors = 0;

@@ -16,7 +16,9 @@ Receiver::Receiver(detail::MessengerLink& link)
     : link_(link),
       parser_(link.greeting(), {}),
       frames_per_credit_((link.greeting().frames + 3U) / 4),
-      backlog_(std::bit_ceil<std::size_t>(link.greeting().frames)) {}
+      backlog_mask_(std::bit_ceil<std::size_t>(link.greeting().frames) - 1) {
+  backlog_.reserve(backlog_mask_ + 1);
+}
 
 void Receiver::open(Terms terms) noexcept {
   parser_ = FrameParser(link_.greeting(), terms);
@@ -28,6 +30,8 @@ std::optional<Credit> Receiver::accept() {
   if (frame.extends) {
     at(end_ - 1).frame.bytes += frame.bytes;
   } else if (frame.kind < Kind::credit) {
+    if (is_empty()) first_ = end_ = 0;
+    if ((end_ & backlog_mask_) == backlog_.size()) backlog_.emplace_back();
     Waiting& waiting = at(end_++);
     waiting.frame = frame;
     if (frame.kind == Kind::short_message) {

@@ -110,8 +110,8 @@ class Receiver {
   };
 
   bool is_empty() const noexcept { return first_ == end_; }
-  Waiting& at(std::size_t index) noexcept { return backlog_[index & (backlog_.size() - 1)]; }
-  const Waiting& front() const noexcept { return backlog_[first_ & (backlog_.size() - 1)]; }
+  Waiting& at(std::size_t index) noexcept { return backlog_[index & backlog_mask_]; }
+  const Waiting& front() const noexcept { return backlog_[first_ & backlog_mask_]; }
   std::span<const std::byte> payload(const Frame& frame) const noexcept {
     return {link_.area().data() + frame.offset, frame.bytes};
   }
@@ -151,8 +151,10 @@ class Receiver {
   std::size_t frames_per_credit_;
   Position consumed_ = 0;
 
-  /// A ring, as long as the credit that the peer has.
+  /// A ring, as long as the credit that the peer has. It starts over when it is empty, and grows
+  /// into its capacity, so that little of it is ever touched.
   std::vector<Waiting> backlog_;
+  std::size_t backlog_mask_;
   std::size_t first_ = 0;
   std::size_t end_ = 0;
   /// How much of the pack at the front has been consumed.

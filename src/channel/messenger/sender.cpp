@@ -21,7 +21,9 @@ Outgoing part_of(const Outgoing& message, std::size_t offset, std::size_t bytes)
 }  // namespace
 
 Sender::Sender(detail::MessengerLink& link) noexcept
-    : link_(link), staging_(link.staging()), terms_(agree(link.greeting(), link.greeting())) {}
+    : link_(link),
+      staging_(link.staging(), link.channel().pd().context().device().is_embedded()),
+      terms_(agree(link.greeting(), link.greeting())) {}
 
 void Sender::open(const Greeting& peer, Terms terms) noexcept {
   link_.aim_at(peer);

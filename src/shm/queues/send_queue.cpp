@@ -98,7 +98,7 @@ SendQueue::SendQueue(const Limits& limits)
     : limits_(limits),
       implied_flags_(limits.signal_all ? IBV_SEND_SIGNALED : 0),
       mask_(std::bit_ceil(limits.capacity.max_send_wr) - 1),
-      requests_(mask_ + 1) {}
+      requests_(make_entries<Request>(nullptr, mask_ + 1)) {}
 
 void SendQueue::vet(const ibv_send_wr& request) const {
   const Opcode opcode = describe(request.opcode);
@@ -129,7 +129,7 @@ void SendQueue::vet(const ibv_send_wr& request) const {
 }
 
 Work& SendQueue::append(const ibv_send_wr& request) {
-  const std::uint32_t position = next_work();
+  const std::uint32_t position = next_position();
   if (position >= works_.size()) works_.resize(std::bit_ceil(position + 1));
   Work& work = works_[position];
 
@@ -159,14 +159,15 @@ Work& SendQueue::append(const ibv_send_wr& request) {
     }
   }
 
-  requests_[posted++ & mask_] = {.id = request.wr_id,
-                                 .length = length,
-                                 .opcode = static_cast<std::uint8_t>(completion_of(work)),
-                                 .signaled = signals(request.send_flags),
-                                 .takes_receive = opcode.operation == Operation::send ||
-                                                  request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM,
-                                 .expects_answer = !carries_payload(opcode.operation) &&
-                                                   opcode.operation != Operation::malformed};
+  ++posted;
+  requests_[position] = {.id = request.wr_id,
+                         .length = length,
+                         .opcode = static_cast<std::uint8_t>(completion_of(work)),
+                         .signaled = signals(request.send_flags),
+                         .takes_receive = opcode.operation == Operation::send ||
+                                          request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM,
+                         .expects_answer = !carries_payload(opcode.operation) &&
+                                           opcode.operation != Operation::malformed};
   return work;
 }
 

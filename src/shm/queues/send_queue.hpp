@@ -11,6 +11,7 @@
 #include "shm/fabric/key_table.hpp"
 #include "shm/fabric/link.hpp"
 #include "shm/fabric/service.hpp"
+#include "shm/objects/domain.hpp"
 #include "shm/queues/atomics.hpp"
 
 namespace verbena::shm {
@@ -19,15 +20,15 @@ namespace verbena::shm {
 struct Request {
   std::uint64_t id;
   std::uint32_t length;
-  std::uint32_t first_slot = 0;  ///< Its slots in the peer's inbox, if any.
-  std::uint32_t end_slot = 0;
-  std::uint32_t receive = 0;  ///< Which of the peer's receives it takes.
-  std::uint8_t opcode;        ///< An `ibv_wc_opcode`.
+  std::uint32_t first_slot;  ///< Its slots in the peer's inbox, if any.
+  std::uint32_t end_slot;
+  std::uint32_t receive;  ///< Which of the peer's receives it takes.
+  std::uint8_t opcode;    ///< An `ibv_wc_opcode`.
   bool signaled;
-  bool takes_receive = false;
-  bool expects_answer = false;
+  bool takes_receive;
+  bool expects_answer;
   /// Nothing but a missing or short receive can fail it now, and the peer's adverts show those.
-  bool predictable = false;
+  bool predictable;
 };
 
 struct Destination {
@@ -106,19 +107,20 @@ class SendQueue {
   Work& append(const ibv_send_wr& request);
   /// Makes room for a request that was issued during its post and cannot complete yet.
   Request& append_issued() noexcept {
-    ++issued;
-    return requests_[posted++ & mask_];
+    Request& request = requests_[next_position()];
+    issued = ++posted;
+    return request;
   }
   /// Where the next request's answer is to go, if it is issued during its post. Null if that entry
   /// has yet to be allocated.
   ibv_sge* next_answer() noexcept {
-    const std::uint32_t position = next_work();
+    const std::uint32_t position = next_position();
     if (position >= works_.size() || works_[position].sges.size() != 1) return nullptr;
     return works_[position].sges.data();
   }
 
-  Request& request(std::uint32_t number) noexcept { return requests_[number & mask_]; }
-  Work& work(std::uint32_t number) noexcept { return works_[(number - first_work_) & mask_]; }
+  Request& request(std::uint32_t number) noexcept { return requests_[position_of(number)]; }
+  Work& work(std::uint32_t number) noexcept { return works_[position_of(number)]; }
 
   std::uint32_t posted = first_count;
   std::uint32_t issued = first_count;
@@ -126,16 +128,20 @@ class SendQueue {
   std::uint32_t retired = first_count;
 
  private:
-  std::uint32_t next_work() noexcept {
-    if (idle()) first_work_ = posted;
-    return (posted - first_work_) & mask_;
+  [[nodiscard]] std::uint32_t position_of(std::uint32_t number) const noexcept {
+    return (number - first_) & mask_;
+  }
+  /// Starting over whenever the queue is idle keeps most of its memory untouched.
+  std::uint32_t next_position() noexcept {
+    if (idle()) first_ = posted;
+    return position_of(posted);
   }
 
   Limits limits_;
   unsigned implied_flags_;
   std::uint32_t mask_;
-  std::uint32_t first_work_ = 0;
-  std::vector<Request> requests_;
+  std::uint32_t first_ = 0;
+  Entries<Request> requests_;
   std::vector<Work> works_;  ///< Grows only as far as requests have ever had to wait.
 };
 

@@ -59,6 +59,41 @@ TEST_P(MessengerPeers, AnIdleConnectionTakesAtMost256KiB) {
   child.meet();
 }
 
+// Both sides' shares are added up, since each maps the other's receiving area.
+TEST_P(MessengerPeers, SoDoesOneThatHasCarriedMuch) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "a sanitizer has memory of its own";
+#endif
+  if (!on_shm0()) GTEST_SKIP() << "another device's driver sizes the queues as it likes";
+  constexpr std::size_t count = 20;
+  const auto bytes_for_all = [](SideChannel& side) {
+    const auto own_pd = open_device().allocate_pd();
+    std::vector<Messenger> all;
+    Bytes message(Messenger(channel_over(side, own_pd)).ring_bytes());
+    const auto add_one = [&] {
+      Messenger& messenger = all.emplace_back(channel_over(side, own_pd));
+      for (std::size_t round = 0; round < 600; ++round) {
+        const auto small = std::span(message).first(round % 2 == 0 ? 8 : 1000);
+        messenger.batch([&] { messenger.send(small, patience); });
+        EXPECT_EQ(messenger.receive(message, patience), small.size());
+        messenger.send(std::span(message).first(round * 109), patience);
+        EXPECT_EQ(messenger.receive(message, patience), round * 109);
+      }
+      side.meet();
+    };
+    add_one();
+    const std::size_t before = proportional_bytes();
+    side.meet();
+    for (std::size_t i = 0; i < count; ++i) add_one();
+    const std::size_t bytes = proportional_bytes() - before;
+    return bytes + side.exchange(bytes);
+  };
+  ChildProcess child([&](SideChannel& parent) { bytes_for_all(parent); });
+  const std::size_t bytes_each = bytes_for_all(child) / (2 * count);
+  std::cout << "bytes for each well-used messenger: " << bytes_each << '\n' << std::flush;
+  EXPECT_LE(bytes_each, 256U << 10);
+}
+
 /// A long range in little memory: the same few pages, mapped again and again.
 class Mirrors {
  public:
