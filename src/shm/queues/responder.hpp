@@ -130,6 +130,8 @@ class Responder {
   void prefetch_payload(std::uint32_t position) const noexcept;
   bool is_notice_of_write(Header header, const Slot& slot) const noexcept;
   [[nodiscard]] std::uint32_t deliver_plain_sends(std::span<ibv_wc> completions) const noexcept;
+  bool deliver_one(Slot& slot, Header header, const ReceiveQueue::Entry& receive,
+                   ibv_wc& completion) const noexcept;
   bool may_deliver() noexcept;
   void count_delivered(std::uint32_t count) noexcept;
   void deliver_to_poll() noexcept;

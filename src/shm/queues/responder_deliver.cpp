@@ -78,8 +78,31 @@ inline bool Responder::is_notice_of_write(Header header, const Slot& slot) const
   return static_cast<std::uint32_t>(count);
 }
 
-/// The common case: whole sends, into receives that were checked when they were posted, for a poll
-/// that is under way. It stops at anything else.
+/// The common case: a whole send, into a receive that was checked when it was posted, or the notice
+/// of a write. False for anything else.
+[[gnu::always_inline]] inline bool Responder::deliver_one(Slot& slot, Header header,
+                                                          const ReceiveQueue::Entry& receive,
+                                                          ibv_wc& completion) const noexcept {
+  if (header.operation != Operation::send) [[unlikely]] {
+    if (!is_notice_of_write(header, slot)) return false;
+    describe(completion, header, slot, receive.id);
+    completion.opcode = IBV_WC_RECV_RDMA_WITH_IMM;
+    return true;
+  }
+  if (header.length > receive.ready_bytes || (header.flags & Header::with_invalidate) != 0)
+    return false;
+  if ((header.flags & Header::staged) == 0) {
+    copy_small(receive.memory(), slot.payload(Operation::send), header.length);
+  } else {
+    const Packet packet = unpack(slot, header);
+    if (!packet.is_last()) return false;
+    Contiguous(receive.memory()).scatter(packet.offset, packet.payload, packet.bytes);
+  }
+  describe(completion, header, slot, receive.id);
+  return true;
+}
+
+/// Gives such arrivals to a poll that is under way.
 [[gnu::always_inline]] inline void Responder::deliver_to_poll() noexcept {
   if (!may_deliver()) return;
   const std::span<ibv_wc> sink = own_target_.completions->sink();
@@ -90,30 +113,14 @@ inline bool Responder::is_notice_of_write(Header header, const Slot& slot) const
   Inbox& inbox = inbox_;
 
   std::uint32_t count = deliver_plain_sends(sink.first(most));
-  for (ibv_wc* completion = sink.data() + count; count != most; ++count, ++completion) {
+  for (; count != most; ++count) {
     Slot& slot = inbox.slot(first_slot + count);
     const auto header = std::bit_cast<Header>(slot.header.load(std::memory_order_acquire));
-    const ReceiveQueue::Entry& receive = receives_.at(first_receive + count);
-    if ((header.flags & (Header::odd_lap | Header::with_invalidate)) !=
-        Inbox::lap_flag(first_slot + count)) {
-      break;
-    }
-    if (header.operation != Operation::send) [[unlikely]] {
-      if (!is_notice_of_write(header, slot)) break;
-      describe(*completion, header, slot, receive.id);
-      completion->opcode = IBV_WC_RECV_RDMA_WITH_IMM;
-      continue;
-    }
-    if (header.length > receive.ready_bytes) break;
-    if ((header.flags & Header::staged) == 0) {
-      copy_small(receive.memory(), slot.payload(Operation::send), header.length);
-    } else {
-      const Packet packet = unpack(slot, header);
-      if (!packet.is_last()) break;
+    if ((header.flags & Header::odd_lap) != Inbox::lap_flag(first_slot + count)) break;
+    if (header.operation == Operation::send && (header.flags & Header::staged) != 0) {
       prefetch_payload(first_slot + count + slots_to_look_ahead);
-      Contiguous(receive.memory()).scatter(packet.offset, packet.payload, packet.bytes);
     }
-    describe(*completion, header, slot, receive.id);
+    if (!deliver_one(slot, header, receives_.at(first_receive + count), sink[count])) break;
   }
   count_delivered(count);
 }
@@ -123,14 +130,10 @@ bool Responder::deliver_answer(Header header) noexcept {
     return false;
   }
   const std::span<ibv_wc> sink = own_target_.completions->sink();
-  const ReceiveQueue::Entry& receive = receives_.at(receives_.taken());
-  if (sink.empty() || header.operation != Operation::send || header.length > receive.ready_bytes ||
-      (header.flags & (Header::staged | Header::with_invalidate)) != 0) {
+  if (sink.empty() || (header.flags & Header::staged) != 0 ||
+      !deliver_one(inbox_.slot(position_), header, receives_.at(receives_.taken()), sink.front())) {
     return false;
   }
-  Slot& slot = inbox_.slot(position_);
-  copy_small(receive.memory(), slot.payload(Operation::send), header.length);
-  describe(sink.front(), header, slot, receive.id);
   count_delivered(1);
   starved_ = false;
   inbox_.progress.consumed.store(position_, std::memory_order_release);
