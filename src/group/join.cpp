@@ -138,7 +138,10 @@ std::shared_ptr<JobState> connect_job(const ProtectionDomain& pd,
 void spread_out(const JobState& job) noexcept {
   cpu_set_t allowed;
   if (!job.is_crowded_here || ::sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
-  std::size_t skip = job.ranks_before_here % static_cast<std::size_t>(CPU_COUNT(&allowed));
+  // In blocks, since neighbours exchange the most in the collectives.
+  const auto cores = static_cast<std::size_t>(CPU_COUNT(&allowed));
+  const auto ranks_here = std::ranges::count(job.hostnames, job.hostnames[job.mesh.rank()]);
+  std::size_t skip = job.ranks_before_here * cores / static_cast<std::size_t>(ranks_here);
   std::size_t cpu = 0;
   while (!CPU_ISSET(cpu, &allowed) || skip-- != 0) ++cpu;
   cpu_set_t one{};

@@ -29,7 +29,7 @@ void Sender::open(const Greeting& peer, Terms terms) noexcept {
   link_.aim_at(peer);
   window_ = Window(peer);
   terms_ = terms;
-  piece_bytes_ = std::min(terms.ring_bytes / 4, longest_piece);
+  piece_bytes_ = std::min(terms.ring_bytes / 2, longest_piece);
   pack_bytes_ = std::min(terms.ring_bytes / 2, longest_pack);
   is_open_ = true;
   review();
