@@ -13,7 +13,7 @@ namespace verbena::group {
 /// and serves every peer, so its size depends on neither the message nor the job.
 class Scratch {
  public:
-  static constexpr std::size_t chunk_bytes = std::size_t{64} << 10;
+  static constexpr std::size_t chunk_bytes = std::size_t{128} << 10;
   static constexpr std::size_t chunks = 4;
 
   /// Where chunks wait until the device has sent them.

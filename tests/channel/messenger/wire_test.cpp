@@ -198,18 +198,18 @@ TEST_P(MessengerWire, ItSendsTheseFrames) {
   EXPECT_THAT(next_frame(), ElementsAre(0x4000'0000, 24));
   EXPECT_TRUE(area_holds(64, golden_pack));
 
-  messenger.send(std::string(2000, 'm'), patience);
-  EXPECT_THAT(next_frame(), ElementsAre(0x1000'07d0, 1024));
-  EXPECT_THAT(next_frame(), ElementsAre(0x3000'0000, 976));
-  EXPECT_TRUE(area_holds(128, std::string(2000, 'm')));
+  messenger.send(std::string(3100, 'm'), patience);
+  EXPECT_THAT(next_frame(), ElementsAre(0x1000'0c1c, 2048));
+  EXPECT_THAT(next_frame(), ElementsAre(0x3000'0000, 1052));
+  EXPECT_TRUE(area_holds(128, std::string(3100, 'm')));
 
   messenger.send(std::string(4097, 'l'), patience);
   EXPECT_THAT(next_frame(), ElementsAre(0x2000'0000, 8));
-  for (const std::size_t bytes : {1024U, 1024U, 1024U, 1024U, 1U}) {
+  for (const std::size_t bytes : {2048U, 2048U, 1U}) {
     EXPECT_THAT(next_frame(), ElementsAre(0x3000'0000, bytes));
   }
-  EXPECT_TRUE(area_holds(2176, "\0\0\0\0\0\0\x10\x01"sv));
-  EXPECT_TRUE(area_holds(2240, std::string(4097, 'l')));
+  EXPECT_TRUE(area_holds(3264, "\0\0\0\0\0\0\x10\x01"sv));
+  EXPECT_TRUE(area_holds(3328, std::string(4097, 'l')));
 
   messenger.shutdown(patience);
   EXPECT_THAT(next_frame(), ElementsAre(0x6000'0000, 0));
