@@ -177,7 +177,7 @@ const std::string& Node::hostname(Rank rank) const {
 }
 
 void Node::barrier(Deadline deadline) {
-  if (state_->tally) return state_->tally->arrive_and_wait(deadline);
+  if (auto& tally = state_->tally) return tally->arrive_and_wait(deadline);
   state_->barrier.arrive_and_wait(deadline);
 }
 

@@ -77,7 +77,7 @@ TEST_P(Forks, LetTheChildDestroyHandlesWithRequestsInFlight) {
 
   auto pair = channel_pair(pd, pd);
   Messenger sender(std::move(pair.first), {.ring_bytes = 4096});
-  Messenger receiver(std::move(pair.second));
+  Messenger receiver(std::move(pair.second), {.ring_bytes = 4096});
   auto large = pd.allocate(50'000);
   Bytes landed(large.size());
   PendingSend departure = sender.start_send_in_place(large);
