@@ -119,11 +119,12 @@ void Tally::release_all() {
   release(keeper, keeper + 1);
 }
 
-// A rank that falls asleep just as the last one comes releases the others too. It leaves off once
-// it is released itself, since those whom it has yet to reach may be gone.
+// A rank that falls asleep just as the last one comes releases the others too. Either may then be
+// writing to ranks that have gone, and so waits only until the other has released it. Neither may
+// skip a write, or each would leave the rest to the other.
 void Tally::release(Rank first, Rank end) {
   const Slice<std::uint64_t> round = job_.board.own.slice(Board::releasing, 1);
-  for (Rank rank = first; rank < end && !is_released(); ++rank) {
+  for (Rank rank = first; rank < end; ++rank) {
     if (rank == team_.index()) continue;
     const RemoteBytes flag = job_.board.of_rank[rank].slice(Board::released, 1);
     count_ % one_arrival != 0 ? request_.write(round, flag, 0) : request_.write(round, flag);

@@ -48,6 +48,27 @@ TEST_P(CrowdedBarrier, LetsNoRankLeaveEarlyAndWakesEverySleeper) {
   }
 }
 
+// A rank that finds the count whole as it falls asleep releases the others too.
+TEST_P(CrowdedBarrier, ReleasesEveryRankWhenTheLastComesAsAnotherFallsAsleep) {
+  if (!on_shm0()) GTEST_SKIP() << "only ranks on shm0 count their arrivals";
+  constexpr int rounds = 1500;
+  const Scoreboard entered;
+  run_crowded(3, 1h, [&](Node& node) {
+    std::mt19937 random(7);
+    for (int round = 1; round <= rounds; ++round) {
+      if (node.rank() == 2) {
+        for (const Deadline end = patience; entered[1] < round && !end.expired();) {
+        }
+        for (const Deadline end = 1ms + random() % 3000 * 1ns; !end.expired();) {
+        }
+      }
+      ++entered[node.rank()];
+      node.barrier(patience);
+      ASSERT_GE(entered[2], round);
+    }
+  });
+}
+
 TEST_P(CrowdedBarrier, NamesTheMissingRankAtEveryRankAndIsPoisoned) {
   const Scoreboard failed;
   for (const Rank late : {0U, 2U}) {

@@ -42,9 +42,9 @@ class Publishing(unittest.TestCase):
         self.assertEqual(
             with_tables(PAGE, Results.load(self.file).publishable(ROWS)),
             "Before.\n<!-- compare sends -->\n"
-            "| test | size | cores | Verbena | UCX 9 | UCX default 9 | libfabric 9 |\n"
-            "| --- | --- | --- | --- | --- | --- | --- |\n"
-            f"| send-bw | 4 KiB | far | 10.0 GB/s |{' 3.3 GB/s, **3.00x** |' * 3}\n"
+            "| test | size | cores | Verbena | UCX 9 | UCX default 9 | libfabric 9 | bare ring 9 |\n"
+            "| --- | --- | --- | --- | --- | --- | --- | --- |\n"
+            f"| send-bw | 4 KiB | far | 10.0 GB/s |{' 3.3 GB/s, **3.00x** |' * 4}\n"
             "<!-- end -->\n<!-- compare ranks -->\nNot measured.\n<!-- end -->\n",
         )
 
