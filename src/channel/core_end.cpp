@@ -20,6 +20,7 @@ constexpr std::chrono::milliseconds farewell_time(250);
 
 /// How long a flush may take before the queue pair is reset instead.
 constexpr std::chrono::milliseconds flush_time(250);
+constexpr std::chrono::milliseconds acknowledgement_time(20);
 
 bool is_drained(const WorkQueue& queue) {
   return std::max(queue.completed, queue.flushed) >= queue.posted;
@@ -139,9 +140,22 @@ void ChannelCore::end(ChannelState state, Error why) {
   record_end(state, std::move(why));
 }
 
+// A peer's farewell can be seen before the acknowledgements that it sent first have become
+// completions. A flush would then fail requests that have arrived. The embedded device has no such
+// lag.
+void ChannelCore::await_last_acknowledgements() {
+  if (!farewell() || qp_.context().device().is_embedded()) return;
+  const auto none_is_due = [this] {
+    return sends.completed >= last_request() || has_unsignalled(sends.completed + 1) ||
+           sends.flushed > sends.completed;
+  };
+  reactor_->wait_until(none_is_due, acknowledgement_time);
+}
+
 void ChannelCore::drain() {
   if (is_inherited()) return;
   reactor_->draining_ = true;
+  await_last_acknowledgements();
   const auto drained = [this] { return is_drained(sends) && is_drained(receives); };
   const std::error_code refusal = qp_.set_error();
   if (refusal == std::errc::device_or_resource_busy) {

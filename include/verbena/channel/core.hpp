@@ -271,6 +271,7 @@ class ChannelCore {
   void end_after_failure();
   void note_failure(const ibv_wc& completion) noexcept;
   void end(ChannelState state, Error why);
+  void await_last_acknowledgements();
   /// Returns once no request can touch memory any more.
   void drain();
   void record_end(ChannelState state, Error why);
