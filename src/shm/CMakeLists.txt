@@ -44,8 +44,8 @@ target_link_libraries(verbena_shm PRIVATE PkgConfig::ibverbs fmt::fmt Threads::T
 # Merging a struct's fields into vector moves makes loads that wait for earlier stores to finish,
 # and here those are stores to another core's cache.
 target_compile_options(verbena_shm PRIVATE -fno-tree-slp-vectorize)
-# An indirect jump costs more than the few comparisons by which a post finds its opcode. Aligning
-# keeps a change to one function from moving the speed of the others.
+# An indirect jump costs more than the few comparisons by which a post finds its opcode. Aligned,
+# a function lies across cache lines the same way however the others change.
 target_compile_options(verbena_shm PRIVATE -fno-jump-tables -falign-functions=64)
 # The service thread and the fork handlers must outlive any dlclose.
 target_link_options(verbena_shm PRIVATE LINKER:-z,nodelete)

@@ -187,7 +187,7 @@ template <ibv_wr_opcode opcode>
     }
     return self.post_in_run<IBV_WR_SEND, false>(request, refused);
   }
-  // Most of the rest move one word, and knowing that saves a fifth of their instructions.
+  // Most of the rest move one word, and knowing that spares them the tests of the length.
   if (request->sg_list->length == word_bytes) [[likely]] {
     if (opcode == IBV_WR_RDMA_WRITE)
       return self.post_lone_access<Operation::write, true>(request, refused);
