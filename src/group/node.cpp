@@ -2,6 +2,7 @@
 
 #include <map>
 #include <numeric>
+#include <variant>
 
 #include <verbena/group/node.hpp>
 
@@ -16,11 +17,17 @@ namespace verbena {
 namespace group {
 
 struct NodeState {
-  /// The members are shown by their index.
-  NodeState(std::shared_ptr<JobState> shared, std::uint64_t id, const std::vector<Member>& members)
+  using OwnBarrier = std::variant<BarrierState, Tally>;
+
+  /// The members are shown by their index. Only the node that joins the job may have its `Tally`.
+  NodeState(std::shared_ptr<JobState> shared, std::uint64_t id, const std::vector<Member>& members,
+            bool has_tally = false)
       : job(std::move(shared)),
         team(job, id, members),
-        barrier(job, next_id("own barrier", members), members, BarrierAlgorithm::automatic) {}
+        barrier(has_tally ? OwnBarrier(std::in_place_type<Tally>, job, next_id("tally", members))
+                          : OwnBarrier(std::in_place_type<BarrierState>, job,
+                                       next_id("own barrier", members), members,
+                                       BarrierAlgorithm::automatic)) {}
 
   /// Members reach the same id without talking, and whatever else they have made with others.
   std::uint64_t next_id(std::string_view purpose, std::span<const Member> members) {
@@ -54,8 +61,7 @@ struct NodeState {
   std::map<std::uint64_t, std::uint64_t> made;  ///< How many teams of each kind and membership.
   std::shared_ptr<JobState> job;
   Team team;
-  BarrierState barrier;
-  std::optional<Tally> tally;  ///< Takes the place of `barrier`.
+  OwnBarrier barrier;
   std::vector<std::size_t> bounds;
   std::size_t broadcasts = 0;
 };
@@ -65,7 +71,6 @@ struct NodeState {
 namespace {
 
 using group::Fingerprint;
-using group::Letter;
 using group::Member;
 
 constexpr std::uint64_t most_exchanged_bytes = std::uint64_t{4} << 30;
@@ -129,8 +134,10 @@ Node Node::join_in(ProtectionDomain pd, const JoinOptions& options) {
                  "Make channels with connect and Listener, and a MultiChannel of those.");
   }
   const auto job = group::connect_job(pd, std::move(found.bootstrap), options.channel, deadline);
-  auto state = std::make_unique<group::NodeState>(job, Fingerprint().value(), job->everyone());
-  if (group::Tally::suits(*job)) state->tally.emplace(job, state->next_id("tally", {}));
+  const bool has_tally = group::Tally::suits(*job);
+  if (!has_tally) job->board.own = {};
+  auto state =
+      std::make_unique<group::NodeState>(job, Fingerprint().value(), job->everyone(), has_tally);
   Node node = connect(std::move(state), group::join_operation, deadline);
   group::spread_out(*job);
   return node;
@@ -177,8 +184,7 @@ const std::string& Node::hostname(Rank rank) const {
 }
 
 void Node::barrier(Deadline deadline) {
-  if (auto& tally = state_->tally) return tally->arrive_and_wait(deadline);
-  state_->barrier.arrive_and_wait(deadline);
+  std::visit([deadline](auto& barrier) { barrier.arrive_and_wait(deadline); }, state_->barrier);
 }
 
 Barrier Node::make_barrier(std::vector<Rank> ranks, BarrierAlgorithm algorithm) {
@@ -251,7 +257,7 @@ std::vector<Bytes> Node::exchange_bytes(std::span<const std::byte> mine, Deadlin
       bounds[rank + 1] += bounds[rank];
     }
     Bytes all(bounds.back());
-    Letter::copy(all.data() + bounds[rank_], mine);
+    os::copy(all.data() + bounds[rank_], mine);
     group::all_gather(team, all, bounds);
     for (Rank rank = 0; rank < size(); ++rank) {
       values.emplace_back(all.data() + bounds[rank], all.data() + bounds[rank + 1]);

@@ -62,9 +62,8 @@ MessengerLink::MessengerLink(Channel channel, const MessengerOptions& options)
     : core_(*vetted(channel, options).core_),
       taken_(core_.receives.posted),
       depth_(receives_to_keep(channel)),
-      receive_batch_(std::clamp<std::size_t>(depth_ / 8, 1, longest_receive_chain)),
       slot_mask_(std::bit_ceil(depth_) - 1),
-      receives_(receive_batch_),
+      receives_(std::clamp<std::size_t>(depth_ / 8, 1, longest_receive_chain)),
       channel_(std::move(channel)) {
   checked::Ledger::bypass(core_);
   const std::size_t ring = std::min(std::bit_ceil(std::max(options.ring_bytes, least_ring_option)),
@@ -75,7 +74,7 @@ MessengerLink::MessengerLink(Channel channel, const MessengerOptions& options)
   local_key_ = local_.raw().region->lkey;
   area_ = channel_.pd().allocate(2 * ring, Remote::write);
   const RemoteBytes area = area_.remote();
-  greeting_ = {.frames = frames_for(depth_, receive_batch_),
+  greeting_ = {.frames = frames_for(depth_, receive_batch()),
                .ring_bytes = static_cast<std::uint32_t>(ring),
                .area_key = area.rkey(),
                .area_address = area.address(),
@@ -162,7 +161,7 @@ void MessengerLink::post_receives() {
       receive.sge.addr = slots + (last & mask) * messaging::short_bytes;
     }
     core_.receives.posted = last;
-    batch_due_ = last + receive_batch_ - depth_;
+    batch_due_ = last + receive_batch() - depth_;
     core_.ring(chain.front().request);
   }
 }

@@ -95,7 +95,7 @@ class MessengerLink {
 
   std::size_t receives_to_post() const noexcept { return taken_ + depth_ - core_.receives.posted; }
   /// How many of them make it worth while.
-  std::size_t receive_batch() const noexcept { return receive_batch_; }
+  std::size_t receive_batch() const noexcept { return receives_.size(); }
   bool has_batch_to_post() const noexcept { return taken_ >= batch_due_; }
   void post_receives();
 
@@ -142,7 +142,6 @@ class MessengerLink {
   /// When so many have been taken, a batch of receives is to be posted.
   Sequence batch_due_ = 0;
   std::size_t depth_;
-  std::size_t receive_batch_;
   Sequence slot_mask_;
   std::byte* slots_ = nullptr;
   std::uint32_t local_key_ = 0;

@@ -127,7 +127,7 @@ std::size_t Receiver::receive_promptly(std::span<std::byte> into) noexcept {
 
   Window& window = parser_.window();
   window.take_frame();
-  copy_message(into.data(), link_.area().subspan(window.place(size), size));
+  os::copy(into.data(), link_.area().subspan(window.place(size), size));
   link_.pop_arrival();
   count_consumed(window.position());
   return size;
@@ -154,7 +154,7 @@ Receipt Receiver::advance(Destination& to) {
 
   const std::size_t arrived = message->arrived.size();
   if (arrived == size || to.is_patient) {
-    copy_message(to.buffer.data() + to.copied, message->arrived.subspan(to.copied));
+    os::copy(to.buffer.data() + to.copied, message->arrived.subspan(to.copied));
     to.copied = arrived;
   }
   if (arrived != size) return nothing();
@@ -168,7 +168,7 @@ Receipt Receiver::receive_large(std::span<std::byte> into) {
   while (large_copied_ != size) {
     if (is_empty()) return nothing();
     const std::span<const std::byte> piece = payload(front().frame);
-    copy_message(into.data() + large_copied_, piece);
+    os::copy(into.data() + large_copied_, piece);
     large_copied_ += piece.size();
     pop();
   }

@@ -6,9 +6,9 @@
 #include <span>
 #include <vector>
 
-#include "channel/messenger/copy.hpp"
 #include "channel/messenger/frame_parser.hpp"
 #include "channel/messenger/link.hpp"
+#include "os/copy.hpp"
 
 namespace verbena::messaging {
 
@@ -61,7 +61,7 @@ class Receiver {
     link.pop_arrival();
     parser_.window().take_frame();
     const bool is_due = link.has_batch_to_post();
-    copy_short(into.data(), {data, size});
+    os::copy_small(into.data(), data, size);
     if (is_due) [[unlikely]] {
       // Saying that it is not zero lets the caller jump there, with no stack frame.
       const std::size_t same = replenish_after(size);

@@ -103,7 +103,7 @@ bool Sender::advance(const Outgoing& message) {
     if (!admit(size)) return false;
     if (message.region == nullptr && goes_in_pack(size)) {
       if (!make_room_in_pack(size)) return false;
-      copy_message(record_data(), message.bytes);
+      os::copy(record_data(), message.bytes);
       finish_record(size);
       return true;
     }
@@ -135,25 +135,24 @@ Sender::Way Sender::way_of(const Outgoing& message) const noexcept {
 [[gnu::flatten]] bool Sender::send_promptly(std::span<const std::byte> message) {
   if (message.size() >= whole_limit_) return false;
   const Outgoing outgoing{message, nullptr, true};
-  if (is_worth_splitting(message.size()) || way_of(outgoing) != Way::unregistered) {
-    return send_whole(outgoing);
-  }
-  if (!has_room_for(message.size(), false)) return false;
-  send_piece(outgoing, Way::unregistered, nullptr, window_.place(message.size()),
-             {Kind::message, static_cast<std::uint32_t>(message.size())});
-  take_memory_back();
-  return true;
+  const bool is_usual =
+      !is_worth_splitting(message.size()) && way_of(outgoing) == Way::unregistered;
+  return is_usual ? send_run(outgoing, Way::unregistered, false) : send_whole(outgoing);
 }
 
 [[gnu::flatten, gnu::noinline]] bool Sender::send_whole(const Outgoing& message) {
-  const std::size_t size = message.bytes.size();
   const Way way = way_of(message);
-  if (!has_room_for(size, way == Way::staged)) return false;
-  if (way == Way::inlined && size - 1 < short_bytes) {
-    send_short(message.bytes);
-    return true;
+  if (way != Way::inlined || message.bytes.size() - 1 >= short_bytes) {
+    return send_run(message, way, true);
   }
+  if (!has_frame()) return false;
+  send_short(message.bytes);
+  return true;
+}
 
+inline bool Sender::send_run(const Outgoing& message, Way way, bool may_split) {
+  const std::size_t size = message.bytes.size();
+  if (!has_room_for(size, way == Way::staged)) return false;
   const std::size_t offset = window_.place(size);
   std::byte* const stage = staging_.next(size).data();
   Tag tag{Kind::message, static_cast<std::uint32_t>(size)};
@@ -161,7 +160,8 @@ Sender::Way Sender::way_of(const Outgoing& message) const noexcept {
   do {
     // The last frame that can be had takes all the rest, so that the message never waits midway.
     const std::size_t rest = size - done;
-    const bool splits = is_worth_splitting(rest) && window_.frames_left() > 1 && link_.room() > 1;
+    const bool splits =
+        may_split && is_worth_splitting(rest) && window_.frames_left() > 1 && link_.room() > 1;
     const std::size_t bytes = splits ? piece_bytes_ : rest;
     send_piece(part_of(message, done, bytes), way, stage + done, offset + done, tag);
     tag = {Kind::piece};
@@ -203,7 +203,7 @@ void Sender::send_piece(const Outgoing& piece, Way way, std::byte* stage, std::s
                         Tag tag) {
   const std::span<const std::byte> bytes = piece.bytes;
   if (way == Way::staged) {
-    copy_message(stage, bytes);
+    os::copy(stage, bytes);
     return post_staged({stage, bytes.size()}, offset, tag);
   }
   window_.take_frame();

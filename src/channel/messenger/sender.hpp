@@ -4,10 +4,10 @@
 #include <optional>
 #include <span>
 
-#include "channel/messenger/copy.hpp"
 #include "channel/messenger/link.hpp"
 #include "channel/messenger/staging.hpp"
 #include "channel/messenger/wire.hpp"
+#include "os/copy.hpp"
 
 namespace verbena::messaging {
 
@@ -41,7 +41,7 @@ class Sender {
   /// Within a batch: a message for a pack that is open.
   [[gnu::always_inline]] bool pack_quickly(std::span<const std::byte> message) noexcept {
     if (message.size() >= quick_pack_limit_ || !pack_has_room(message.size())) return false;
-    copy_message(record_data(), message);
+    os::copy(record_data(), message);
     finish_record(message.size());
     return true;
   }
@@ -94,6 +94,8 @@ class Sender {
     return bytes >= piece_bytes_ * 3 / 2;
   }
   bool send_whole(const Outgoing& message);
+  /// For a message that takes one run of the area.
+  bool send_run(const Outgoing& message, Way way, bool may_split);
   bool send_large(const Outgoing& message);
   /// `stage` is the run of the staging ring to use, if that is the way.
   void send_piece(const Outgoing& piece, Way way, std::byte* stage, std::size_t offset, Tag tag);

@@ -3,8 +3,9 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <span>
+
+#include "os/copy.hpp"
 
 namespace verbena::group {
 
@@ -55,19 +56,10 @@ struct Letter {
   static constexpr std::size_t wire_bytes = 256;
   static constexpr std::size_t max_bytes = wire_bytes - sizeof(Label::word);
 
-  /// A lone word, which is the usual payload, is copied without a call.
-  static void copy(std::byte* to, std::span<const std::byte> from) noexcept {
-    if (from.size() == 8) {
-      std::memcpy(to, from.data(), 8);
-    } else if (!from.empty()) {
-      std::memcpy(to, from.data(), from.size());
-    }
-  }
-
   void assign(Label new_label, std::span<const std::byte> from) noexcept {
     label = new_label;
     size = from.size();
-    copy(bytes.data(), from);
+    os::copy(bytes.data(), from);
   }
   std::span<const std::byte> payload() const noexcept { return {bytes.data(), size}; }
 

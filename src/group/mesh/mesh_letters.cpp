@@ -34,7 +34,7 @@ void Mesh::post(Rank to, Label label, std::span<const std::byte> payload, const 
   const std::size_t index = receive_depth_ + (peer.posted & (send_depth_ - 1));
   const Slice<std::byte> wire = slot(peer, index, sizeof label.word + payload.size());
   std::memcpy(wire.data(), &label.word, sizeof label.word);
-  Letter::copy(wire.data() + sizeof label.word, payload);
+  os::copy(wire.data() + sizeof label.word, payload);
   const bool fits_inline = wire.size() <= peer.inline_bytes;
   request_.send(wire, label.immediate)
       .id(id_of(to, Work::letter))

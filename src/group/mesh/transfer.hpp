@@ -25,7 +25,7 @@ struct Incoming {
 
   void absorb(std::size_t offset, std::span<const std::byte> piece) const {
     if (combine != nullptr) return combine(bytes.data() + offset, piece.data(), piece.size());
-    Letter::copy(bytes.data() + offset, piece);
+    os::copy(bytes.data() + offset, piece);
   }
 };
 

@@ -111,12 +111,13 @@ inline bool Requester::admits_shortcut(const ibv_send_wr& request) const noexcep
 
 template <Operation operation>
 [[gnu::flatten, gnu::noinline]] bool Requester::shortcut_list(const ibv_send_wr& request) noexcept {
-  if (!queue_.takes_list(request) || (request.send_flags & IBV_SEND_INLINE) != 0) return false;
-  const std::uint64_t total = total_bytes(sges_of(request));
+  const std::span<const ibv_sge> sges = sges_of(request);
+  if (!queue_.takes_list(sges) || (request.send_flags & IBV_SEND_INLINE) != 0) return false;
+  const std::uint64_t total = total_bytes(sges);
   const auto length = static_cast<std::uint32_t>(total);
   Scattered local;
   return total == length &&
-         !local.claim(queue_pair_.directory, queue_pair_.claimant, sges_of(request), length,
+         !local.claim(queue_pair_.directory, queue_pair_.claimant, sges, length,
                       local_right_for(operation)) &&
          shortcut<operation>(request, local, length);
 }

@@ -107,7 +107,7 @@ void SendQueue::vet(const ibv_send_wr& request) const {
     refuse(EINVAL, "this kind of queue pair has no opcode {}", static_cast<int>(request.opcode));
   }
   const auto sges = local_list(request);
-  if (sges.size() > limits_.capacity.max_send_sge) {
+  if (!takes_list(sges)) {
     refuse(EINVAL, "a request has {} SGEs; the queue takes {}", request.num_sge,
            limits_.capacity.max_send_sge);
   }

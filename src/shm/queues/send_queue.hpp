@@ -94,8 +94,8 @@ class SendQueue {
   [[nodiscard]] bool signals(unsigned flags) const noexcept {
     return ((flags | implied_flags_) & IBV_SEND_SIGNALED) != 0;
   }
-  [[nodiscard]] bool takes_list(const ibv_send_wr& request) const noexcept {
-    return static_cast<std::uint32_t>(request.num_sge) <= limits_.capacity.max_send_sge;
+  [[nodiscard]] bool takes_list(std::span<const ibv_sge> sges) const noexcept {
+    return sges.size() <= limits_.capacity.max_send_sge;
   }
   [[nodiscard]] std::uint32_t max_inline() const noexcept {
     return limits_.capacity.max_inline_data;

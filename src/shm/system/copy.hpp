@@ -1,36 +1,17 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 
-#include "os/vector_copy.hpp"
+#include "os/copy.hpp"
 #include "shm/system/sanitizers.hpp"
 
 namespace verbena::shm {
 
-enum class Order { any, last_byte_last };
-
-namespace detail {
-
-template <class Word, Order order>
-VERBENA_PAST_THE_GUARD inline void copy_ends(std::byte* to, const std::byte* from,
-                                             std::size_t bytes) noexcept {
-  Word first;
-  Word last;
-  std::memcpy(&first, from, sizeof(Word));
-  std::memcpy(&last, from + bytes - sizeof(Word), sizeof(Word));
-  if (bytes != sizeof(Word)) [[unlikely]] {
-    std::memcpy(to, &first, sizeof(Word));
-  }
-  if (order == Order::last_byte_last) std::atomic_thread_fence(std::memory_order_release);
-  std::memcpy(to + bytes - sizeof(Word), &last, sizeof(Word));
-}
-
-}  // namespace detail
+using os::Order;
 
 /// Stores two neighbouring fields at once. Stores, not instructions, set the pace of a post.
 template <class First, class Second>
@@ -41,25 +22,16 @@ template <class First, class Second>
   std::memcpy(&to, &word, sizeof word);
 }
 
-/// Copies at most 16 bytes. A whole word goes in one store.
 template <Order order = Order::any>
-[[gnu::always_inline]] inline void copy_small(std::byte* to, const std::byte* from,
+VERBENA_PAST_THE_GUARD inline void copy_small(std::byte* to, const std::byte* from,
                                               std::size_t bytes) noexcept {
-  if (bytes >= 8) [[likely]] {
-    detail::copy_ends<std::uint64_t, order>(to, from, bytes);
-  } else if (bytes >= 4) {
-    detail::copy_ends<std::uint32_t, order>(to, from, bytes);
-  } else if (bytes >= 2) {
-    detail::copy_ends<std::uint16_t, order>(to, from, bytes);
-  } else if (bytes == 1) {
-    detail::copy_ends<std::uint8_t, order>(to, from, bytes);
-  }
+  os::copy_small<order>(to, from, bytes);
 }
 
 /// The ranges may overlap, as they do when a queue pair is connected to one in its own process.
 [[gnu::always_inline]] inline void copy(std::byte* to, const std::byte* from,
                                         std::size_t bytes) noexcept {
-  if (bytes <= 16) return copy_small(to, from, bytes);
+  if (bytes <= os::small_copy_bytes) return copy_small(to, from, bytes);
 #ifndef VERBENA_DEVICE_IS_SANITIZED
   if (os::suits_vectors(to, from, bytes)) return os::copy_by_vectors(to, from, bytes);
 #endif
@@ -72,7 +44,7 @@ template <class Copy>
 [[gnu::always_inline]] inline void copy_last_byte_last(std::byte* to, const std::byte* from,
                                                        std::size_t bytes,
                                                        Copy&& copy_body) noexcept {
-  if (bytes <= 16) return copy_small<Order::last_byte_last>(to, from, bytes);
+  if (bytes <= os::small_copy_bytes) return copy_small<Order::last_byte_last>(to, from, bytes);
   const std::size_t body = bytes - 8;
   copy_body(to, from, body);
   copy_small<Order::last_byte_last>(to + body, from + body, 8);
