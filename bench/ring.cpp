@@ -12,6 +12,7 @@
 #include "bench/harness/two_sided.hpp"
 #include "local_test.hpp"
 #include "shm/system/copy.hpp"
+#include "shm/system/prefetch.hpp"
 
 namespace verbena::bench {
 namespace {

@@ -33,6 +33,7 @@ add_library(verbena_shm SHARED
   queues/responder_execute.cpp
   queues/send_queue.cpp
   queues/shared_receive_queue.cpp
+  queues/stream_pacer.cpp
   queues/transitions.cpp
   system/copy.cpp
   system/fence.cpp

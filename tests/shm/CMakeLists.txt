@@ -4,8 +4,10 @@ verbena_add_test(shm HOST_ONLY
   parts_test.cpp
   progress_test.cpp
   quick_post_test.cpp
+  stream_pacer_test.cpp
   survival_test.cpp
   ${shm}/fabric/heap.cpp
+  ${shm}/queues/stream_pacer.cpp
   ${shm}/system/copy.cpp
   ${shm}/system/fence.cpp
   ${shm}/system/group_lock.cpp

@@ -13,6 +13,7 @@
 #include "shm/fabric/heap.hpp"
 #include "shm/system/copy.hpp"
 #include "shm/system/group_lock.hpp"
+#include "shm/system/prefetch.hpp"
 #include "shm/system/sockets.hpp"
 
 namespace verbena::shm {
@@ -45,6 +46,19 @@ TEST(Copier, MovesRangesThatOverlap) {
     shm::copy(&memory[2000], &memory[from], 2000);
     EXPECT_EQ(std::memcmp(memory.data(), expected.data(), memory.size()), 0) << "from " << from;
   }
+}
+
+TEST(Succession, ForeseesOnlyShortPayloadsThatFollowOneAnother) {
+  Succession payloads;
+  const auto after = [&](Range payload) {
+    payloads.note(payload, 256);
+    return std::pair(payloads.next().address, payloads.next().bytes);
+  };
+  EXPECT_EQ(after({4096, 17}).second, 0);
+  EXPECT_THAT(after({4160, 65}), testing::Pair(4288, 65));
+  EXPECT_EQ(after({4288, 257}).second, 0);
+  EXPECT_THAT(after({4608, 256}), testing::Pair(4864, 256));
+  EXPECT_EQ(after({4608, 256}).second, 0);
 }
 
 TEST(GroupLock, ExcludesAcrossJoinsAndChangesOfBias) {

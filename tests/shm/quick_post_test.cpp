@@ -83,6 +83,31 @@ TEST_F(ShmQuickPost, BurstsOfEveryKindOfSendArriveExactly) {
   }
 }
 
+// An answer is delivered by a step of its own, up to a length.
+TEST_F(ShmQuickPost, AnswersOfAnyLengthArriveExactly) {
+  std::mt19937 random(2);
+  auto from = pd.allocate(1400);
+  auto to = pd.allocate(from.size(), Remote::write);
+  for (std::uint32_t turn = 0; turn < 4000; ++turn) {
+    const End<>& asker = turn % 2 == 0 ? sender : receiver;
+    const End<>& other = turn % 2 == 0 ? receiver : sender;
+    const auto message = from.slice(0, random() % (turn % 3 == 0 ? from.size() : 100));
+    const bool writes = random() % 2 == 0;
+    std::ranges::generate(message, [&] { return static_cast<std::byte>(random() | 1); });
+    std::ranges::fill(to, std::byte{0});
+    other.receive(to, turn);
+    RcRequest<> request;
+    writes ? request.write(message, to.remote(), turn) : request.send(message, turn);
+    ASSERT_EQ(asker.run(request.flags(SendFlags::signaled)), Status::success);
+    const Completion arrival = other.next();
+    ASSERT_EQ(std::tuple(arrival.id(), arrival.bytes(), arrival.immediate(),
+                         arrival.opcode() != Opcode::receive),
+              std::tuple(turn, message.size(), turn, writes));
+    ASSERT_TRUE(std::ranges::equal(to.slice(0, message.size()), message));
+    ASSERT_THAT(to.slice(message.size(), to.size() - message.size()), Each(std::byte{0}));
+  }
+}
+
 TEST_F(ShmQuickPost, TheSendAfterTheLastReceiveFindsNone) {
   offer(5, in.slice(0, 16));
   for (int i = 0; i < 6; ++i) ASSERT_EQ(send(8), Status::success);

@@ -10,6 +10,8 @@
 #include <cstdint>
 #include <span>
 
+#include "shm/system/prefetch.hpp"
+
 /// Everything that processes share. Each process, a node, has one heap that its peers map. The heap
 /// holds the node's directory, an inbox for each queue pair, and the memory that it allocates.
 ///
@@ -17,7 +19,6 @@
 namespace verbena::shm {
 
 inline constexpr std::size_t page_bytes = 4096;
-inline constexpr std::uint32_t line_bytes = 64;
 /// Cores fetch lines in pairs, so what different cores write stands this far apart.
 inline constexpr std::size_t apart = 128;
 
@@ -199,6 +200,8 @@ struct Inbox {
     std::atomic<bool> doubtful;
     /// Open, hot and not doubtful, for the requester to see at one look.
     std::atomic<bool> listening;
+    /// A hint: the owner keeps its distance from a stream. See queues/stream_pacer.hpp.
+    std::atomic<bool> paced;
     std::atomic<std::uint8_t> rnr_timer;
     std::atomic<std::uint16_t> rights;
     std::atomic<ibv_wc_status> fault;  ///< What the request at `Progress::consumed` earned.

@@ -1,5 +1,6 @@
 #include "shm/fabric/link.hpp"
 
+#include <algorithm>
 #include <utility>
 
 namespace verbena::shm {
@@ -32,12 +33,12 @@ void Link::detach() noexcept {
 
 bool Link::reserve_staging(Fragment& fragment) noexcept {
   Inbox::Writer& writer = inbox_->writer;
-  const std::uint32_t bytes = (fragment.bytes + line_bytes - 1) / line_bytes * line_bytes;
+  const std::uint32_t bytes = in_whole_lines(fragment.bytes);
   const bool idle = writer.reusable == writer.published;
 
-  // Starting over whenever the area is idle keeps a quiet connection on a few pages.
+  // Starting over while the area is idle keeps a quiet connection on its first pages.
   std::uint32_t start = writer.staged;
-  if (idle || start % Inbox::staging_bytes + bytes > Inbox::staging_bytes) {
+  if (start % Inbox::staging_bytes + bytes > (idle ? page_bytes : Inbox::staging_bytes)) {
     start += -start % Inbox::staging_bytes;
   }
   std::uint32_t& oldest = writer.staged_before[writer.reusable % Inbox::slot_count];
@@ -49,14 +50,36 @@ bool Link::reserve_staging(Fragment& fragment) noexcept {
   return true;
 }
 
-/// Takes the lines for another payload of that size, if the reader is known to be done with them.
-[[gnu::noinline]] void Link::prepare_staging(std::uint32_t bytes) noexcept {
+[[gnu::noinline]] void Link::follow_staged(const std::byte* payload, std::uint32_t bytes) noexcept {
+  payloads_.note(range_of(payload, bytes), brief_bytes);
+  if (to_staging.gains_by_prefetch(bytes)) prepare_staging(0, bytes);
+  if (is_paced()) [[unlikely]] {
+    prepare_stream(bytes, true);
+  }
+}
+
+/// Between far cores a line takes as long to come as many short payloads take to write. Each is
+/// taken several times, since the reader's own prefetcher takes some back meanwhile.
+[[gnu::noinline]] void Link::prepare_stream(std::uint32_t bytes, bool is_staged) const noexcept {
+  constexpr std::uint32_t most_bytes = 3072;
+  if (bytes > most_bytes) return;
+  if (!is_staged) prefetch_for_store(payloads_.next());
+  for (const std::uint32_t payloads : {3U, 15U}) {
+    const std::uint32_t skipped = payloads * in_whole_lines(bytes);
+    is_staged ? prepare_staging(skipped, bytes)
+              : prefetch_for_store({payloads_.next().address + skipped, bytes});
+  }
+  prefetch_for_store(&inbox_->slot(published() + 2));
+}
+
+/// Takes lines of the staging area, if the reader is known to be done with them.
+inline void Link::prepare_staging(std::uint32_t skipped, std::uint32_t bytes) const noexcept {
   const Inbox::Writer& writer = inbox_->writer;
   const std::uint32_t oldest = writer.staged_before[writer.reusable % Inbox::slot_count];
-  const std::uint32_t offset = writer.staged % Inbox::staging_bytes;
-  if (to_staging.gains_by_prefetch(bytes) && offset + bytes <= Inbox::staging_bytes &&
-      writer.staged + bytes - oldest <= Inbox::staging_bytes) {
-    prefetch_for_store(reinterpret_cast<std::uintptr_t>(&inbox_->staging[offset]), bytes);
+  const std::uint32_t start = writer.staged + skipped;
+  const std::uint32_t offset = start % Inbox::staging_bytes;
+  if (std::max(offset, start - oldest) + bytes <= Inbox::staging_bytes) {
+    prefetch_for_store(range_of(&inbox_->staging[offset], bytes));
   }
 }
 

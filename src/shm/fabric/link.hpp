@@ -11,6 +11,7 @@
 #include "shm/fabric/revocation.hpp"
 #include "shm/system/copy.hpp"
 #include "shm/system/fence.hpp"
+#include "shm/system/prefetch.hpp"
 
 namespace verbena::shm {
 
@@ -27,6 +28,9 @@ struct Envelope {
 /// Everything after `attach` needs it to have succeeded. One thread at a time.
 class Link {
  public:
+  /// The longest payload whose lines are worth taking ahead of a reply.
+  static constexpr std::uint32_t brief_bytes = 1024;
+
   Link(std::shared_ptr<Peer> peer, std::uint32_t queue_pair, const Doorbell& via) noexcept
       : queue_pair_(queue_pair), via_(&via), peer_(std::move(peer)) {}
   ~Link() { detach(); }
@@ -138,8 +142,12 @@ class Link {
     header.flags |= Inbox::lap_flag(position);
     slot.header.store(std::bit_cast<std::uint64_t>(header), std::memory_order_release);
     writer.published = position + 1;
-    sent_in_slot_ = fits;
-    if (!fits && bytes != 0 && header.operation != Operation::read) prepare_staging(bytes);
+    last_sent_ = fits                           ? Sent::in_slot
+                 : header.length <= brief_bytes ? Sent::briefly
+                                                : Sent::at_length;
+    if (!fits && header.operation != Operation::read) {
+      bytes != 0 ? follow_staged(inbox.staged(fragment), bytes) : follow_placed(header.length);
+    }
     // Twice, since the reader's own prefetcher may take a line back before it is written.
     // Past the ring's end this takes lines of the staging area, which costs less than wrapping.
     prefetch_for_store(reinterpret_cast<std::byte*>(&slot) + slots_ahead * sizeof slot);
@@ -153,17 +161,23 @@ class Link {
       inbox_->arrived_at[published() % Inbox::slot_count] = std::chrono::steady_clock::now();
   }
 
-  /// For when something arrives from the owner. If it answers a message that fitted in a slot,
-  /// or has crossed one as in a barrier, another such message is likely, and its cache line can
-  /// travel while the program handles the arrival. A longer one takes so long that the owner's
-  /// polls would have the line back. Returns whether it is such an answer.
+  /// Whether something has been pushed since the last `prepare_reply`.
+  [[nodiscard]] bool awaits_reply() const noexcept { return last_sent_ != Sent::nothing; }
+
+  /// For when something arrives from the owner. If it answers a brief message, or has crossed one
+  /// as in a barrier, another such message is likely, and its lines can travel while the program
+  /// handles the arrival. Returns whether it is such an answer.
   bool prepare_reply(Header arrival) noexcept {
+    const Sent sent = std::exchange(last_sent_, Sent::nothing);
     const unsigned heard = arrival.flags & Header::heard;
-    const bool answers =
-        std::exchange(sent_in_slot_, false) && (heard == Header::heard_flags(published()) ||
-                                                heard == Header::heard_flags(published() - 1));
-    if (answers) prefetch_for_store(&inbox_->slot(published()));
-    return answers;
+    if (sent < Sent::briefly || (heard != Header::heard_flags(published()) &&
+                                 heard != Header::heard_flags(published() - 1))) {
+      return false;
+    }
+    // The owner's polls would have the slot back before a payload beside it is written.
+    sent == Sent::in_slot ? prefetch_for_store(&inbox_->slot(published()))
+                          : prefetch_for_store(payloads_.next());
+    return true;
   }
 
   /// Memory of the inbox's node that this process can access itself. False if there is none.
@@ -241,7 +255,7 @@ class Link {
       return;
     }
     if (!to_memory.gains_by_prefetch(bytes)) return;
-    prefetch_for_store(address + (bytes <= line_bytes ? small_writes_ahead : 2) * stride_, bytes);
+    prefetch_for_store({address + (bytes <= line_bytes ? small_writes_ahead : 2) * stride_, bytes});
   }
 
   /// The ways to get a cold owner's attention. Its next poll looks at the inbox after any of them.
@@ -265,7 +279,22 @@ class Link {
   static constexpr std::uint32_t slots_ahead = 12;
   static constexpr std::uint32_t small_writes_ahead = 12;
 
-  void prepare_staging(std::uint32_t bytes) noexcept;
+  enum class Sent : std::uint8_t { nothing, at_length, briefly, in_slot };
+
+  // Each takes the lines for more payloads like the one that has just gone.
+  void follow_staged(const std::byte* payload, std::uint32_t bytes) noexcept;
+  void follow_placed(std::uint32_t bytes) noexcept {
+    if (bytes == 0) return;
+    payloads_.note({last_written_, bytes}, brief_bytes);
+    if (is_paced()) [[unlikely]] {
+      prepare_stream(bytes, false);
+    }
+  }
+  [[nodiscard]] bool is_paced() const noexcept {
+    return terms().paced.load(std::memory_order_relaxed);
+  }
+  void prepare_stream(std::uint32_t bytes, bool is_staged) const noexcept;
+  void prepare_staging(std::uint32_t skipped, std::uint32_t bytes) const noexcept;
   bool reserve_staging(Fragment& fragment) noexcept;
   [[nodiscard]] Bell* bell() const noexcept;
 
@@ -277,12 +306,13 @@ class Link {
     std::uint64_t start = 0;
     std::uint64_t length = 0;
   } last_grant_;
+  Succession payloads_;
   std::uintptr_t last_written_ = 0;
   std::uintptr_t stride_ = 0;
   bool steady_ = false;
   bool paired_ = false;
   bool wrote_ = false;
-  bool sent_in_slot_ = false;
+  Sent last_sent_ = Sent::nothing;
   std::uint32_t queue_pair_;
   const Doorbell* via_;
   std::shared_ptr<Peer> peer_;

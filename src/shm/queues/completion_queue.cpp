@@ -121,7 +121,9 @@ ibv_wc& CompletionQueue::hold(Retirement retirement) noexcept {
     visit_ready(&QueuePair::progress_when_polled);
   }
   if (hot_.size() == 1) {
-    hot_.front()->progress_while_hot();
+    QueuePair& only = *hot_.front();
+    if (sink_ == into.data()) only.pause_if_due();
+    only.progress_while_hot();
   } else if (!hot_.empty()) {
     visit_many_hot();
   }

@@ -15,6 +15,7 @@
 #include "shm/queues/requester.hpp"
 #include "shm/queues/responder.hpp"
 #include "shm/queues/shared_receive_queue.hpp"
+#include "shm/queues/stream_pacer.hpp"
 #include "shm/system/group_lock.hpp"
 
 namespace verbena::shm {
@@ -69,10 +70,21 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
   void progress_when_polled() noexcept;
   [[gnu::always_inline]] void progress_while_hot() noexcept {
     if (!requester_->idle()) advance_sends_while_hot();
-    if (!responder_->has_arrivals()) return;
+    if (!responder_->has_arrivals()) {
+      // A reply's payload then travels together with its slot, and not after it.
+      const Range payload = responder_->foreseen_payload();
+      if (payload.bytes != 0 && requester_->awaits_reply()) prefetch_for_load(payload);
+      return;
+    }
     const Header next = responder_->next_header();
     if (requester_->prepare_reply(next) && responder_->deliver_answer(next)) return;
-    responder_->advance(false);
+    take_stream();
+  }
+  /// Precedes `progress_while_hot` in a poll that has nothing else to do.
+  void pause_if_due() noexcept {
+    if (is_to_pause_) [[unlikely]] {
+      pause();
+    }
   }
   static void cool(std::span<QueuePair* const> queue_pairs) noexcept;
   /// Whether it has been idle since the last call. If so, it takes longer to warm the next time.
@@ -117,6 +129,8 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
   void warm() noexcept;
   void set_hot(bool hot) noexcept;
   void advance_sends_while_hot() noexcept;
+  void take_stream() noexcept;
+  void pause() noexcept;
   void report_drained() noexcept;
   template <class Function>
   void for_each_cq(Function function) const {
@@ -134,12 +148,14 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
   bool port_is_up_ = false;
   bool signal_all_;
   bool winding_up_ = false;
+  bool is_to_pause_ = false;
   std::atomic<bool> doubted_{false};
   Use<CompletionQueue> send_cq_;
   Use<CompletionQueue> receive_cq_;
   /// Each is empty only while it is replaced by a fresh one.
   Late<Requester> requester_;
   Late<Responder> responder_;
+  StreamPacer pacer_{{first_count, first_count}};
   ibv_qp_attr attributes_{};
 
   Use<Domain> domain_;

@@ -85,6 +85,21 @@ void QueuePair::advance_sends_while_hot() noexcept {
   report_drained();
 }
 
+[[gnu::noinline]] void QueuePair::take_stream() noexcept {
+  responder_->advance(false);
+  if (!pacer_.wants_to_know(consumed()) || responder_->has_arrivals()) return;
+  is_to_pause_ = pacer_.caught_up({consumed(), requester_->posted()}, Clock::now());
+  std::atomic<bool>& paced = responder_->inbox().terms.paced;
+  if (paced.load(std::memory_order_relaxed) != is_to_pause_) {
+    paced.store(is_to_pause_, std::memory_order_relaxed);
+  }
+}
+
+[[gnu::noinline]] void QueuePair::pause() noexcept {
+  is_to_pause_ = false;
+  pacer_.wait();
+}
+
 void QueuePair::report_drained() noexcept {
   if (attributes_.sq_draining == 0 || !requester_->drained()) return;
   attributes_.sq_draining = 0;

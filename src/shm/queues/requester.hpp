@@ -71,6 +71,9 @@ class Requester {
   [[nodiscard]] std::uint32_t posted() const noexcept {
     return queue_.posted + (run_.longest != 0 ? link_->published() - run_.counted : 0);
   }
+  [[nodiscard]] bool awaits_reply() const noexcept {
+    return shortcuts_open_ && link_->awaits_reply();
+  }
   bool prepare_reply(Header arrival) noexcept {
     return shortcuts_open_ && link_->prepare_reply(arrival);
   }

@@ -35,6 +35,7 @@ class Responder {
   [[nodiscard]] Header next_header() const noexcept {
     return std::bit_cast<Header>(inbox_.slot(position_).header.load(std::memory_order_acquire));
   }
+  [[nodiscard]] Range foreseen_payload() const noexcept { return payloads_.next(); }
   /// Whether the next thing in the inbox is a one-sided request.
   [[nodiscard]] bool has_chore() const noexcept {
     return has_arrivals() && right_for(next_header().operation) != local_write;
@@ -64,8 +65,8 @@ class Responder {
   Quickly post_quickly(const ibv_recv_wr& request) noexcept;
   /// Executes what has arrived, or only as much as a poll that is under way asks for.
   void advance(bool all) noexcept;
-  /// Gives the next arrival alone to a poll that is under way, if it is a small send. A look at the
-  /// slot after it could miss the cache, and so hold up the reply.
+  /// Gives the next arrival alone to a poll that is under way, if it is a brief message. A look at
+  /// the slot after it could miss the cache, and so hold up the reply.
   bool deliver_answer(Header header) noexcept;
 
  private:
@@ -131,7 +132,9 @@ class Responder {
   bool is_notice_of_write(Header header, const Slot& slot) const noexcept;
   [[nodiscard]] std::uint32_t deliver_plain_sends(std::span<ibv_wc> completions) const noexcept;
   bool deliver_one(Slot& slot, Header header, const ReceiveQueue::Entry& receive,
-                   ibv_wc& completion) const noexcept;
+                   ibv_wc& completion) noexcept;
+  bool deliver_staged_answer(Header header) noexcept;
+  bool deliver_alone(Header header) noexcept;
   bool may_deliver() noexcept;
   void count_delivered(std::uint32_t count) noexcept;
   void deliver_to_poll() noexcept;
@@ -185,6 +188,7 @@ class Responder {
     std::uint64_t start = 0;
     std::uint64_t end = 0;
   } last_region_;
+  Succession payloads_;
   ReceiveQueue receives_;
   Target own_target_;
   /// Messages that had to wait for a receive are dated from when they could go on.

@@ -10,6 +10,8 @@ namespace verbena::shm {
 namespace {
 
 constexpr std::uint32_t slots_to_look_ahead = 4;
+/// A poll that waits for a longer reply would only keep its sender from writing it.
+constexpr std::uint32_t most_foreseen_bytes = 256;
 constexpr std::uint32_t slots_per_report = 16;
 
 /// The header of a send that lies in its slot and has nothing to it, under `plain_send_mask`.
@@ -28,9 +30,7 @@ inline void Responder::prefetch_payload(std::uint32_t position) const noexcept {
   Slot& slot = inbox_.slot(position);
   const Packet packet =
       unpack(slot, std::bit_cast<Header>(slot.header.load(std::memory_order_relaxed)));
-  for (std::uint32_t done = 0; done < std::min(packet.bytes, 2048U); done += line_bytes) {
-    __builtin_prefetch(packet.payload + done);
-  }
+  prefetch_for_load(range_of(packet.payload, std::min(packet.bytes, 2048U)));
 }
 
 /// A write with an immediate whose bytes the requester has checked and put in place.
@@ -82,9 +82,10 @@ inline bool Responder::is_notice_of_write(Header header, const Slot& slot) const
 /// of a write. False for anything else.
 [[gnu::always_inline]] inline bool Responder::deliver_one(Slot& slot, Header header,
                                                           const ReceiveQueue::Entry& receive,
-                                                          ibv_wc& completion) const noexcept {
+                                                          ibv_wc& completion) noexcept {
   if (header.operation != Operation::send) [[unlikely]] {
     if (!is_notice_of_write(header, slot)) return false;
+    if (header.length != 0) payloads_.note({slot.address, header.length}, most_foreseen_bytes);
     describe(completion, header, slot, receive.id);
     completion.opcode = IBV_WC_RECV_RDMA_WITH_IMM;
     return true;
@@ -97,6 +98,7 @@ inline bool Responder::is_notice_of_write(Header header, const Slot& slot) const
     const Packet packet = unpack(slot, header);
     if (!packet.is_last()) return false;
     Contiguous(receive.memory()).scatter(packet.offset, packet.payload, packet.bytes);
+    payloads_.note(range_of(packet.payload, packet.bytes), most_foreseen_bytes);
   }
   describe(completion, header, slot, receive.id);
   return true;
@@ -126,11 +128,26 @@ inline bool Responder::is_notice_of_write(Header header, const Slot& slot) const
 }
 
 bool Responder::deliver_answer(Header header) noexcept {
+  if ((header.flags & Header::staged) != 0) [[unlikely]] {
+    return deliver_staged_answer(header);
+  }
+  return deliver_alone(header);
+}
+
+[[gnu::noinline]] bool Responder::deliver_staged_answer(Header header) noexcept {
+  if (header.length - 1 >= Link::brief_bytes) return false;
+  if (header.operation == Operation::write) {
+    prefetch_for_load({inbox_.slot(position_).address, header.length});
+  }
+  return deliver_alone(header);
+}
+
+[[gnu::always_inline]] inline bool Responder::deliver_alone(Header header) noexcept {
   if (!running_ || inbox_.notices.withdrawn.load(std::memory_order_acquire) || !may_deliver()) {
     return false;
   }
   const std::span<ibv_wc> sink = own_target_.completions->sink();
-  if (sink.empty() || (header.flags & Header::staged) != 0 ||
+  if (sink.empty() ||
       !deliver_one(inbox_.slot(position_), header, receives_.at(receives_.taken()), sink.front())) {
     return false;
   }

@@ -103,19 +103,4 @@ class Copier {
   bool streaming_goes_first_ = false;
 };
 
-/// Starts to take a cache line from the core that last read it, ahead of a store to it.
-inline void prefetch_for_store(const void* line) noexcept {
-#if defined(__x86_64__)
-  asm("prefetchw %0" : : "m"(*static_cast<const char*>(line)));
-#else
-  __builtin_prefetch(line, 1);
-#endif
-}
-
-inline void prefetch_for_store(std::uintptr_t address, std::size_t bytes) noexcept {
-  for (std::size_t done = 0; done < bytes; done += 64) {
-    prefetch_for_store(reinterpret_cast<const void*>(address + done));
-  }
-}
-
 }  // namespace verbena::shm
