@@ -64,10 +64,10 @@ TEST_F(Pacing, NeverDelaysASparseStreamOrAConversation) {
   EXPECT_EQ(receive({.crowded = 100ns, .free = 40ns, .arrivals_per_reply = 4}, 100'000), 0);
 }
 
-TEST_F(Pacing, StopsWithinThreeMessagesOfTheEndOfAStream) {
+TEST_F(Pacing, StopsWithinSixMessagesOfTheEndOfAStream) {
   receive(contended, 10'000);
   ASSERT_TRUE(is_pausing);
-  receive({.crowded = 10us, .free = 10us}, 3);
+  receive({.crowded = 10us, .free = 10us}, 6);
   EXPECT_EQ(receive({.crowded = 10us, .free = 10us}, 100'000), 0);
 }
 

@@ -9,8 +9,8 @@ namespace {
 /// Between the messages of a dense stream.
 constexpr std::chrono::nanoseconds longest_gap{500};
 constexpr std::uint32_t least_arrivals_per_post = 8;
-/// The sender needs the first pause to get clear, and an interrupt can spoil any other.
-constexpr std::uint32_t most_misses_in_a_row = 3;
+/// The sender needs the first few pauses to get clear, and an interrupt can spoil any other.
+constexpr std::uint32_t most_misses_in_a_row = 6;
 /// After so many, the rate without them is measured again, since the cores may have moved.
 constexpr std::uint32_t most_pauses_in_a_row = 512;
 /// A stream that gains nothing has a trial once in twice so many messages.
