@@ -29,14 +29,17 @@ inline std::size_t resident_bytes() {
   return resident * static_cast<std::size_t>(::getpagesize());
 }
 
-/// The same, with each shared page divided among those that map it.
+/// The same, with each shared page divided among those that map it. Files are left out, since the
+/// share of a library changes whenever another program starts or ends.
 inline std::size_t proportional_bytes() {
   std::ifstream file("/proc/self/smaps_rollup");
-  for (std::string word; file >> word && word != "Pss:";) {
+  std::size_t total = 0;
+  for (std::string word; file >> word;) {
+    std::size_t kib = 0;
+    if (word == "Pss_Anon:" || word == "Pss_Shmem:") file >> kib;
+    total += kib << 10;
   }
-  std::size_t kib = 0;
-  file >> kib;
-  return kib << 10;
+  return total;
 }
 
 /// What this process holds of the things that a device could leak.

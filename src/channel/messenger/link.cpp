@@ -68,9 +68,8 @@ MessengerLink::MessengerLink(Channel channel, const MessengerOptions& options)
   checked::Ledger::bypass(core_);
   const std::size_t ring = std::min(std::bit_ceil(std::max(options.ring_bytes, least_ring_option)),
                                     std::bit_floor(core_.max_message_bytes_));
-  const std::size_t slots_offset = ring + 2 * Greeting::most_bytes;
-  local_ = channel_.pd().allocate(slots_offset + (slot_mask_ + 1) * messaging::short_bytes);
-  slots_ = local_.data() + slots_offset;
+  local_ = channel_.pd().allocate(ring + (slot_mask_ + 1) * messaging::short_bytes);
+  slots_ = local_.data() + ring;
   local_key_ = local_.raw().region->lkey;
   area_ = channel_.pd().allocate(2 * ring, Remote::write);
   const RemoteBytes area = area_.remote();
@@ -90,21 +89,18 @@ MessengerLink::MessengerLink(Channel channel, const MessengerOptions& options)
                {.length = messaging::short_bytes, .lkey = local_key_}};
     next = &receive.request;
   }
-  core_.post_receive(greeting_place(0), {});
+  // The greetings borrow the rings: neither side writes to one before it has the other's greeting.
+  core_.post_receive(local_.slice(0, Greeting::most_bytes), {});
   post_receives();
   const Bytes text = greeting_.encode();
-  const Slice<std::byte> outgoing = greeting_place(1).slice(0, text.size());
+  const Slice<std::byte> outgoing = area_.slice(0, text.size());
   std::ranges::copy(text, outgoing.begin());
   core_.post<Operation::send>(outgoing, {}, {.signal = true}, {});
 }
 
-Slice<std::byte> MessengerLink::greeting_place(std::size_t index) {
-  return local_.slice(greeting_.ring_bytes + index * Greeting::most_bytes, Greeting::most_bytes);
-}
-
 std::span<const std::byte> MessengerLink::peer_greeting() const noexcept {
   const auto received = static_cast<Received>(arrival());
-  return {local_.data() + greeting_.ring_bytes, received.is_write ? 0 : received.bytes};
+  return {local_.data(), received.is_write ? 0 : received.bytes};
 }
 
 void MessengerLink::aim_at(const Greeting& peer) noexcept {

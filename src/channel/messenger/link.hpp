@@ -132,7 +132,6 @@ class MessengerLink {
   std::byte* slot(Sequence receive) const noexcept {
     return slots_ + (receive & slot_mask_) * messaging::short_bytes;
   }
-  Slice<std::byte> greeting_place(std::size_t index);
   Sequence post_write(std::span<const std::byte> from, std::uint32_t key, std::size_t offset,
                       messaging::Tag tag, bool signal);
   bool settle_slowly(Sequence request) noexcept;
@@ -158,7 +157,7 @@ class MessengerLink {
   std::vector<Receive> receives_;
   RemoteBytes peer_area_;
   messaging::Greeting greeting_;
-  /// The staging ring, the peer's greeting and this side's, and a slot for each receive.
+  /// The staging ring, and a slot for each receive.
   Buffer<std::byte> local_;
   Buffer<std::byte> area_;
   /// The whole address space, or nothing.

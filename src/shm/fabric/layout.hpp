@@ -269,9 +269,10 @@ struct Inbox {
     std::array<std::uint32_t, slot_count> staged_before;
   } writer;
 
-  alignas(page_bytes) std::array<Slot, slot_count> slots;
+  // Not on page boundaries, so that a few short payloads take no page of their own.
+  alignas(apart) std::array<Slot, slot_count> slots;
   std::array<std::byte, staging_bytes> staging;
-  std::array<std::chrono::steady_clock::time_point, slot_count> arrived_at;
+  alignas(page_bytes) std::array<std::chrono::steady_clock::time_point, slot_count> arrived_at;
 
   /// A zero key says that only the owner can fill it.
   struct Room {

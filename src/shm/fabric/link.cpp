@@ -40,6 +40,8 @@ bool Link::reserve_staging(Fragment& fragment) noexcept {
   std::uint32_t start = writer.staged;
   if (start % Inbox::staging_bytes + bytes > (idle ? page_bytes : Inbox::staging_bytes)) {
     start += -start % Inbox::staging_bytes;
+    // Whole pages are copied a little faster.
+    if (bytes >= page_bytes) start += -offsetof(Inbox, staging) % page_bytes;
   }
   std::uint32_t& oldest = writer.staged_before[writer.reusable % Inbox::slot_count];
   if (idle) oldest = start;

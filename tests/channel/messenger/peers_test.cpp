@@ -91,6 +91,7 @@ TEST_P(MessengerPeers, SoDoesOneThatHasCarriedMuch) {
   ChildProcess child([&](SideChannel& parent) { bytes_for_all(parent); });
   const std::size_t bytes_each = bytes_for_all(child) / (2 * count);
   std::cout << "bytes for each well-used messenger: " << bytes_each << '\n' << std::flush;
+  EXPECT_GE(bytes_each, 2 * MessengerOptions().ring_bytes);
   EXPECT_LE(bytes_each, 256U << 10);
 }
 
