@@ -54,31 +54,26 @@ bool Link::reserve_staging(Fragment& fragment) noexcept {
 
 [[gnu::noinline]] void Link::follow_staged(const std::byte* payload, std::uint32_t bytes) noexcept {
   payloads_.note(range_of(payload, bytes), brief_bytes);
-  if (to_staging.gains_by_prefetch(bytes)) prepare_staging(0, bytes);
-  if (is_paced()) [[unlikely]] {
-    prepare_stream(bytes, true);
+  if (is_paced(bytes)) [[unlikely]] {
+    for (const std::uint32_t ahead : payloads_ahead) prepare_staging(ahead, bytes);
+    prepare_slot();
+  } else if (to_staging.gains_by_prefetch(bytes)) {
+    prepare_staging(1, bytes);
   }
 }
 
-/// Between far cores a line takes as long to come as many short payloads take to write. Each is
-/// taken several times, since the reader's own prefetcher takes some back meanwhile.
-[[gnu::noinline]] void Link::prepare_stream(std::uint32_t bytes, bool is_staged) const noexcept {
-  constexpr std::uint32_t most_bytes = 3072;
-  if (bytes > most_bytes) return;
-  if (!is_staged) prefetch_for_store(payloads_.next());
-  for (const std::uint32_t payloads : {3U, 15U}) {
-    const std::uint32_t skipped = payloads * in_whole_lines(bytes);
-    is_staged ? prepare_staging(skipped, bytes)
-              : prefetch_for_store({payloads_.next().address + skipped, bytes});
+[[gnu::noinline]] void Link::prepare_writes(std::uint32_t bytes,
+                                            std::uintptr_t stride) const noexcept {
+  for (const std::uint32_t ahead : payloads_ahead) {
+    prefetch_for_store({last_written_ + ahead * stride, bytes});
   }
-  prefetch_for_store(&inbox_->slot(published() + 2));
 }
 
 /// Takes lines of the staging area, if the reader is known to be done with them.
-inline void Link::prepare_staging(std::uint32_t skipped, std::uint32_t bytes) const noexcept {
+inline void Link::prepare_staging(std::uint32_t ahead, std::uint32_t bytes) const noexcept {
   const Inbox::Writer& writer = inbox_->writer;
   const std::uint32_t oldest = writer.staged_before[writer.reusable % Inbox::slot_count];
-  const std::uint32_t start = writer.staged + skipped;
+  const std::uint32_t start = writer.staged + (ahead - 1) * in_whole_lines(bytes);
   const std::uint32_t offset = start % Inbox::staging_bytes;
   if (std::max(offset, start - oldest) + bytes <= Inbox::staging_bytes) {
     prefetch_for_store(range_of(&inbox_->staging[offset], bytes));

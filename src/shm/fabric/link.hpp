@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <bit>
 #include <cstdint>
@@ -244,8 +245,10 @@ class Link {
   }
 
   /// Follows a write. A core looks only a little way ahead, so writes at a steady stride would each
-  /// wait for their lines to come from the reader.
-  void prepare_next_write(const std::byte* written, std::uint32_t bytes) noexcept {
+  /// wait for their lines to come from the reader. `is_in_stream` says that nobody waits for this
+  /// one, which fetching many lines would delay.
+  void prepare_next_write(const std::byte* written, std::uint32_t bytes,
+                          bool is_in_stream) noexcept {
     const auto address = reinterpret_cast<std::uintptr_t>(written);
     const std::uintptr_t step = address - std::exchange(last_written_, address);
     // One jump, as at the end of a ring, does not break the pattern.
@@ -253,6 +256,9 @@ class Link {
     if (!steady_ && !was_steady) [[unlikely]] {
       stride_ = step;
       return;
+    }
+    if (bytes > os::small_copy_bytes && bytes <= most_bytes_far_ahead && is_in_stream) {
+      return prepare_writes(bytes, stride_);
     }
     if (!to_memory.gains_by_prefetch(bytes)) return;
     prefetch_for_store({address + (bytes <= line_bytes ? small_writes_ahead : 2) * stride_, bytes});
@@ -278,6 +284,10 @@ class Link {
  private:
   static constexpr std::uint32_t slots_ahead = 12;
   static constexpr std::uint32_t small_writes_ahead = 12;
+  /// Between far cores a line takes as long to come as many short payloads take to write. A stream
+  /// takes each at several distances, since the reader's own prefetcher takes some back meanwhile.
+  static constexpr std::array<std::uint32_t, 3> payloads_ahead{1, 4, 16};
+  static constexpr std::uint32_t most_bytes_far_ahead = 3072;
 
   enum class Sent : std::uint8_t { nothing, at_length, briefly, in_slot };
 
@@ -286,15 +296,17 @@ class Link {
   void follow_placed(std::uint32_t bytes) noexcept {
     if (bytes == 0) return;
     payloads_.note({last_written_, bytes}, brief_bytes);
-    if (is_paced()) [[unlikely]] {
-      prepare_stream(bytes, false);
+    if (is_paced(bytes)) [[unlikely]] {
+      prepare_writes(bytes, in_whole_lines(bytes));
+      prepare_slot();
     }
   }
-  [[nodiscard]] bool is_paced() const noexcept {
-    return terms().paced.load(std::memory_order_relaxed);
+  [[nodiscard]] bool is_paced(std::uint32_t bytes) const noexcept {
+    return terms().paced.load(std::memory_order_relaxed) && bytes <= most_bytes_far_ahead;
   }
-  void prepare_stream(std::uint32_t bytes, bool is_staged) const noexcept;
-  void prepare_staging(std::uint32_t skipped, std::uint32_t bytes) const noexcept;
+  void prepare_slot() const noexcept { prefetch_for_store(&inbox_->slot(published() + 2)); }
+  void prepare_writes(std::uint32_t bytes, std::uintptr_t stride) const noexcept;
+  void prepare_staging(std::uint32_t ahead, std::uint32_t bytes) const noexcept;
   bool reserve_staging(Fragment& fragment) noexcept;
   [[nodiscard]] Bell* bell() const noexcept;
 

@@ -41,7 +41,11 @@ inline bool Requester::access_whole(const ibv_send_wr& request, const Link::Plac
   if (link_->access(operation, place, length, is_paired, touch) != Access::done) [[unlikely]] {
     return false;
   }
-  if (operation == Operation::write) link_->prepare_next_write(place.memory, length);
+  if (operation == Operation::write) {
+    const bool is_in_stream =
+        request.opcode == IBV_WR_RDMA_WRITE && !queue_.signals(request.send_flags);
+    link_->prepare_next_write(place.memory, length, is_in_stream);
+  }
   return true;
 }
 
