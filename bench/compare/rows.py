@@ -10,6 +10,7 @@ from model import BUILD, Contender, Knob, Row
 
 KIB, MIB = 1 << 10, 1 << 20
 SIZES = [8, 4 * KIB, 64 * KIB, MIB]
+MESSAGE_SIZES = sorted([*SIZES, 256])
 
 RING = Contender("bare ring", [f"{BUILD}/bench/ring", "bench"])
 
@@ -70,7 +71,8 @@ def ucx(test: str, size: int, memory: str) -> Contender:
     knobs += default.knobs
     knobs.append(knob("UCX_MM_FIFO_SIZE", 64, 1024))
     if size < KIB:
-        knobs.append(knob("UCX_MM_FIFO_ELEM_SIZE", 64))
+        # The least that holds a message together with UCX's headers.
+        knobs.append(knob("UCX_MM_FIFO_ELEM_SIZE", (size + 36 + 63) // 64 * 64))
     else:
         knobs.append(knob("UCX_BUILTIN_MEMCPY_MIN", "1K", "inf"))
         knobs.append(knob("UCX_NT_BUFFER_TRANSFER_MIN", 0))
@@ -108,11 +110,12 @@ def message_peers(test: str, size: int, memory: str) -> list[Contender]:
     return [ucx(test, size, memory), default_ucx(test, size, memory), libfabric(test, size)]
 
 
-def channel_rows(sizes: list[int]) -> Iterator[Row]:
+def channel_rows(sizes: list[int] | None) -> Iterator[Row]:
     for memory in ["owned", "caller"]:
         for operation in ["send", "write", "read"]:
+            usual_sizes = MESSAGE_SIZES if (operation, memory) == ("send", "owned") else SIZES
             for test in [f"{operation}-lat", f"{operation}-bw"]:
-                for size in sizes:
+                for size in sizes or usual_sizes:
                     peers = [ucx(test, size, memory)]
                     if operation == "send":
                         floor = bare_ring(test, size) if memory == "owned" else []
@@ -194,8 +197,8 @@ def mpirun_rows(sizes: list[int]) -> Iterator[Row]:
 def all_rows(sizes: list[int] | None) -> list[Row]:
     """At the usual sizes, or at these."""
     return [
-        *channel_rows(sizes or SIZES),
-        *messenger_rows(sizes or [*SIZES, 64 * MIB]),
+        *channel_rows(sizes),
+        *messenger_rows(sizes or [*MESSAGE_SIZES, 64 * MIB]),
         *perftest_rows(sizes),
         *coroutine_rows(),
         *mpirun_rows(sizes or [8, MIB]),
