@@ -7,6 +7,7 @@ add_library(verbena_shm SHARED
   fabric/inbox_table.cpp
   fabric/key_table.cpp
   fabric/link.cpp
+  fabric/lookahead.cpp
   fabric/node.cpp
   fabric/peer.cpp
   fabric/revocation.cpp

@@ -1,6 +1,5 @@
 #include "shm/fabric/link.hpp"
 
-#include <algorithm>
 #include <utility>
 
 namespace verbena::shm {
@@ -50,34 +49,6 @@ bool Link::reserve_staging(Fragment& fragment) noexcept {
   fragment.staging_line = static_cast<std::uint16_t>(start % Inbox::staging_bytes / line_bytes);
   writer.staged = start + bytes;
   return true;
-}
-
-[[gnu::noinline]] void Link::follow_staged(const std::byte* payload, std::uint32_t bytes) noexcept {
-  payloads_.note(range_of(payload, bytes), brief_bytes);
-  if (is_paced(bytes)) [[unlikely]] {
-    for (const std::uint32_t ahead : payloads_ahead) prepare_staging(ahead, bytes);
-    prepare_slot();
-  } else if (to_staging.gains_by_prefetch(bytes)) {
-    prepare_staging(1, bytes);
-  }
-}
-
-[[gnu::noinline]] void Link::prepare_writes(std::uint32_t bytes,
-                                            std::uintptr_t stride) const noexcept {
-  for (const std::uint32_t ahead : payloads_ahead) {
-    prefetch_for_store({last_written_ + ahead * stride, bytes});
-  }
-}
-
-/// Takes lines of the staging area, if the reader is known to be done with them.
-inline void Link::prepare_staging(std::uint32_t ahead, std::uint32_t bytes) const noexcept {
-  const Inbox::Writer& writer = inbox_->writer;
-  const std::uint32_t oldest = writer.staged_before[writer.reusable % Inbox::slot_count];
-  const std::uint32_t start = writer.staged + (ahead - 1) * in_whole_lines(bytes);
-  const std::uint32_t offset = start % Inbox::staging_bytes;
-  if (std::max(offset, start - oldest) + bytes <= Inbox::staging_bytes) {
-    prefetch_for_store(range_of(&inbox_->staging[offset], bytes));
-  }
 }
 
 Bell* Link::bell() const noexcept {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <bit>
 #include <cstdint>
@@ -8,11 +7,11 @@
 
 #include "shm/fabric/key_table.hpp"
 #include "shm/fabric/layout.hpp"
+#include "shm/fabric/lookahead.hpp"
 #include "shm/fabric/peer.hpp"
 #include "shm/fabric/revocation.hpp"
 #include "shm/system/copy.hpp"
 #include "shm/system/fence.hpp"
-#include "shm/system/prefetch.hpp"
 
 namespace verbena::shm {
 
@@ -29,9 +28,6 @@ struct Envelope {
 /// Everything after `attach` needs it to have succeeded. One thread at a time.
 class Link {
  public:
-  /// The longest payload whose lines are worth taking ahead of a reply.
-  static constexpr std::uint32_t brief_bytes = 1024;
-
   Link(std::shared_ptr<Peer> peer, std::uint32_t queue_pair, const Doorbell& via) noexcept
       : queue_pair_(queue_pair), via_(&via), peer_(std::move(peer)) {}
   ~Link() { detach(); }
@@ -143,16 +139,15 @@ class Link {
     header.flags |= Inbox::lap_flag(position);
     slot.header.store(std::bit_cast<std::uint64_t>(header), std::memory_order_release);
     writer.published = position + 1;
-    last_sent_ = fits                           ? Sent::in_slot
-                 : header.length <= brief_bytes ? Sent::briefly
-                                                : Sent::at_length;
-    if (!fits && header.operation != Operation::read) {
-      bytes != 0 ? follow_staged(inbox.staged(fragment), bytes) : follow_placed(header.length);
+    if (fits) {
+      lookahead.after_small(slot);
+    } else if (bytes == 0) {
+      lookahead.after_notice(inbox, slot, header.length);
+    } else {
+      const std::uint32_t written = header.operation != Operation::read ? bytes : 0;
+      lookahead.after_staged(inbox, slot, header.length, range_of(inbox.staged(fragment), written),
+                             to_staging);
     }
-    // Twice, since the reader's own prefetcher may take a line back before it is written.
-    // Past the ring's end this takes lines of the staging area, which costs less than wrapping.
-    prefetch_for_store(reinterpret_cast<std::byte*>(&slot) + slots_ahead * sizeof slot);
-    prefetch_for_store(reinterpret_cast<std::byte*>(&slot) + slots_ahead / 2 * sizeof slot);
     return true;
   }
 
@@ -160,25 +155,6 @@ class Link {
   void note_time() const noexcept {
     if (terms().wants_times)
       inbox_->arrived_at[published() % Inbox::slot_count] = std::chrono::steady_clock::now();
-  }
-
-  /// Whether something has been pushed since the last `prepare_reply`.
-  [[nodiscard]] bool awaits_reply() const noexcept { return last_sent_ != Sent::nothing; }
-
-  /// For when something arrives from the owner. If it answers a brief message, or has crossed one
-  /// as in a barrier, another such message is likely, and its lines can travel while the program
-  /// handles the arrival. Returns whether it is such an answer.
-  bool prepare_reply(Header arrival) noexcept {
-    const Sent sent = std::exchange(last_sent_, Sent::nothing);
-    const unsigned heard = arrival.flags & Header::heard;
-    if (sent < Sent::briefly || (heard != Header::heard_flags(published()) &&
-                                 heard != Header::heard_flags(published() - 1))) {
-      return false;
-    }
-    // The owner's polls would have the slot back before a payload beside it is written.
-    sent == Sent::in_slot ? prefetch_for_store(&inbox_->slot(published()))
-                          : prefetch_for_store(payloads_.next());
-    return true;
   }
 
   /// Memory of the inbox's node that this process can access itself. False if there is none.
@@ -244,26 +220,6 @@ class Link {
         });
   }
 
-  /// Follows a write. A core looks only a little way ahead, so writes at a steady stride would each
-  /// wait for their lines to come from the reader. `is_in_stream` says that nobody waits for this
-  /// one, which fetching many lines would delay.
-  void prepare_next_write(const std::byte* written, std::uint32_t bytes,
-                          bool is_in_stream) noexcept {
-    const auto address = reinterpret_cast<std::uintptr_t>(written);
-    const std::uintptr_t step = address - std::exchange(last_written_, address);
-    // One jump, as at the end of a ring, does not break the pattern.
-    const bool was_steady = std::exchange(steady_, step == stride_);
-    if (!steady_ && !was_steady) [[unlikely]] {
-      stride_ = step;
-      return;
-    }
-    if (bytes > os::small_copy_bytes && bytes <= most_bytes_far_ahead && is_in_stream) {
-      return prepare_writes(bytes, stride_);
-    }
-    if (!to_memory.gains_by_prefetch(bytes)) return;
-    prefetch_for_store({address + (bytes <= line_bytes ? small_writes_ahead : 2) * stride_, bytes});
-  }
-
   /// The ways to get a cold owner's attention. Its next poll looks at the inbox after any of them.
   void mark_ready() const noexcept;
   /// For a receive that is sure to complete: wakes the program if it has armed the CQ.
@@ -280,33 +236,9 @@ class Link {
 
   Copier to_staging;
   Copier to_memory;
+  Lookahead lookahead;
 
  private:
-  static constexpr std::uint32_t slots_ahead = 12;
-  static constexpr std::uint32_t small_writes_ahead = 12;
-  /// Between far cores a line takes as long to come as many short payloads take to write. A stream
-  /// takes each at several distances, since the reader's own prefetcher takes some back meanwhile.
-  static constexpr std::array<std::uint32_t, 3> payloads_ahead{1, 4, 16};
-  static constexpr std::uint32_t most_bytes_far_ahead = 3072;
-
-  enum class Sent : std::uint8_t { nothing, at_length, briefly, in_slot };
-
-  // Each takes the lines for more payloads like the one that has just gone.
-  void follow_staged(const std::byte* payload, std::uint32_t bytes) noexcept;
-  void follow_placed(std::uint32_t bytes) noexcept {
-    if (bytes == 0) return;
-    payloads_.note({last_written_, bytes}, brief_bytes);
-    if (is_paced(bytes)) [[unlikely]] {
-      prepare_writes(bytes, in_whole_lines(bytes));
-      prepare_slot();
-    }
-  }
-  [[nodiscard]] bool is_paced(std::uint32_t bytes) const noexcept {
-    return terms().paced.load(std::memory_order_relaxed) && bytes <= most_bytes_far_ahead;
-  }
-  void prepare_slot() const noexcept { prefetch_for_store(&inbox_->slot(published() + 2)); }
-  void prepare_writes(std::uint32_t bytes, std::uintptr_t stride) const noexcept;
-  void prepare_staging(std::uint32_t ahead, std::uint32_t bytes) const noexcept;
   bool reserve_staging(Fragment& fragment) noexcept;
   [[nodiscard]] Bell* bell() const noexcept;
 
@@ -318,13 +250,8 @@ class Link {
     std::uint64_t start = 0;
     std::uint64_t length = 0;
   } last_grant_;
-  Succession payloads_;
-  std::uintptr_t last_written_ = 0;
-  std::uintptr_t stride_ = 0;
-  bool steady_ = false;
   bool paired_ = false;
   bool wrote_ = false;
-  Sent last_sent_ = Sent::nothing;
   std::uint32_t queue_pair_;
   const Doorbell* via_;
   std::shared_ptr<Peer> peer_;

@@ -72,10 +72,10 @@ class Requester {
     return queue_.posted + (run_.longest != 0 ? link_->published() - run_.counted : 0);
   }
   [[nodiscard]] bool awaits_reply() const noexcept {
-    return shortcuts_open_ && link_->awaits_reply();
+    return shortcuts_open_ && link_->lookahead.awaits_reply();
   }
   bool prepare_reply(Header arrival) noexcept {
-    return shortcuts_open_ && link_->prepare_reply(arrival);
+    return shortcuts_open_ && link_->lookahead.after_arrival(link_->inbox(), arrival);
   }
   /// Whether a few messages are all that is unsettled, and the peer has posted no receive for them.
   /// Neither side's service thread can help with that.

@@ -44,7 +44,7 @@ inline bool Requester::access_whole(const ibv_send_wr& request, const Link::Plac
   if (operation == Operation::write) {
     const bool is_in_stream =
         request.opcode == IBV_WR_RDMA_WRITE && !queue_.signals(request.send_flags);
-    link_->prepare_next_write(place.memory, length, is_in_stream);
+    link_->lookahead.after_write(range_of(place.memory, length), is_in_stream, link_->to_memory);
   }
   return true;
 }

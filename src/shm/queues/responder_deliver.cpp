@@ -135,7 +135,7 @@ bool Responder::deliver_answer(Header header) noexcept {
 }
 
 [[gnu::noinline]] bool Responder::deliver_staged_answer(Header header) noexcept {
-  if (header.length - 1 >= Link::brief_bytes) return false;
+  if (header.length - 1 >= Lookahead::brief_bytes) return false;
   if (header.operation == Operation::write) {
     prefetch_for_load({inbox_.slot(position_).address, header.length});
   }

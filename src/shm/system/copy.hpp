@@ -17,6 +17,8 @@ using os::Order;
 template <class First, class Second>
 [[gnu::always_inline]] inline void store_pair(First& to, First first, Second second) noexcept {
   static_assert(sizeof first == 4 && sizeof second == 4);
+  // Or g++ may spill it as four bytes and load it as eight, which waits for all earlier stores.
+  if (!__builtin_constant_p(second)) asm("" : "+r"(second));
   const auto word = std::bit_cast<std::uint64_t>(
       std::array{static_cast<std::uint32_t>(first), static_cast<std::uint32_t>(second)});
   std::memcpy(&to, &word, sizeof word);
