@@ -27,8 +27,8 @@ class Errand {
   ~Errand() = default;
 };
 
-/// A few words of each rank that the others access, for `Tally`. They last as long as the mesh,
-/// since a late access to memory that has gone would end its queue pair.
+/// A few words of each rank that the others access, for `Tally`. In a job that has one they last as
+/// long as the mesh, since a late access to memory that has gone would end its queue pair.
 struct Board {
   /// What different cores write stands apart.
   enum Word : std::size_t { counter = 0, released = 16, fetched = 32, releasing, words };

@@ -41,7 +41,7 @@ Domain::Domain(ibv_context* native, const ibv_parent_domain_init_attr& attribute
 
 void* Domain::allocate(std::size_t bytes) {
   if (allocator_.alloc == nullptr || bytes == 0) return nullptr;
-  const std::size_t whole_lines = (bytes + line_bytes - 1) / line_bytes * line_bytes;
+  const std::size_t whole_lines = in_whole_lines(bytes);
   void* memory = allocator_.alloc(this, allocator_.pd_context, whole_lines, line_bytes,
                                   queue_entries_resource);
   if (memory == nullptr) refuse(ENOMEM, "the domain's allocator refused {} bytes", whole_lines);

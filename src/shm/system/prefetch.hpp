@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 
 /// Hints that move cache lines between cores ahead of need. Any address will do, mapped or not.
@@ -7,7 +8,7 @@ namespace verbena::shm {
 
 inline constexpr std::uint32_t line_bytes = 64;
 
-constexpr std::uint32_t in_whole_lines(std::uint32_t bytes) noexcept {
+constexpr auto in_whole_lines(std::unsigned_integral auto bytes) noexcept {
   return (bytes + line_bytes - 1) / line_bytes * line_bytes;
 }
 
