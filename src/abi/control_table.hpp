@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "abi/common_line.hpp"
+
 namespace verbena::abi {
 
 /// The control-path calls that libibverbs exports as functions, with its signatures and its ways
@@ -63,6 +65,9 @@ struct ControlTable {
   /// A number that changes whenever a poll of the queue has served a peer, or moved a long message
   /// on, which makes no completion. It never changes on a device that serves them by itself.
   std::uint32_t (*served_by_polls)(ibv_cq* queue);
+  /// The line of an RC queue pair that has reached its peer, or null if the device has none to
+  /// give. It lasts until this queue pair is reset or destroyed, whatever becomes of the other.
+  CommonLine* (*common_line)(ibv_qp* queue_pair);
 };
 
 }  // namespace verbena::abi

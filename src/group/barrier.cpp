@@ -43,8 +43,10 @@ std::vector<BarrierStep> barrier_steps(BarrierAlgorithm algorithm, std::size_t m
   if (algorithm == BarrierAlgorithm::binary_tree) return tree_steps(member, size, 2);
   std::vector<BarrierStep> steps;
   for (std::size_t distance = 1; distance < size; distance *= 2) {
-    steps.push_back({Action::signal, (member + distance) % size});
-    steps.push_back({Action::await, (member + size - distance) % size});
+    const std::size_t to = (member + distance) % size;
+    const std::size_t from = (member + size - distance) % size;
+    steps.push_back({Action::signal, to, to == from});
+    steps.push_back({Action::await, from});
   }
   return steps;
 }
@@ -57,12 +59,15 @@ BarrierState::BarrierState(std::shared_ptr<JobState> job, std::uint64_t id,
 
 BarrierState::~BarrierState() { leave_errands(); }
 
-bool BarrierState::take_steps() {
+bool BarrierState::take_steps(bool may_spin) {
+  constexpr auto ignore = [](auto /*no payload*/) {};
   for (; next_step_ < steps_.size(); ++next_step_) {
     const BarrierStep step = steps_[next_step_];
-    if (step.action == Action::signal) {
+    if (step.is_mutual && may_spin && team_.try_swap(step.member, {}, ignore)) {
+      ++next_step_;
+    } else if (step.action == Action::signal) {
       team_.send(step.member, Kind::data);
-    } else if (!team_.try_take(step.member, Kind::data, 0, [](auto /*no payload*/) {})) {
+    } else if (!team_.try_take(step.member, Kind::data, 0, ignore)) {
       return false;
     }
   }
@@ -79,7 +84,7 @@ void BarrierState::arrive_and_wait(Deadline deadline) {
   refuse_second_arrival();
   next_step_ = 0;
   team_.round(barrier_operation, static_cast<std::uint64_t>(algorithm_), deadline,
-              [this] { team_.wait([this] { return take_steps(); }); });
+              [this] { team_.wait([this] { return take_steps(true); }); });
 }
 
 void BarrierState::arrive(Deadline deadline) {

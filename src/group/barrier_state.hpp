@@ -15,6 +15,8 @@ struct BarrierStep {
 
   Action action;
   std::size_t member;
+  /// A signal that the member returns at once, and that the next step awaits.
+  bool is_mutual = false;
 };
 
 /// What `member` of `size` does in each round.
@@ -39,8 +41,8 @@ class BarrierState final : private Errand {
 
  private:
   void refuse_second_arrival() const;
-  bool take_steps();
-  bool try_finish() { return !team_.is_in_round() || (take_steps() && team_.try_end()); }
+  bool take_steps(bool may_spin);
+  bool try_finish() { return !team_.is_in_round() || (take_steps(false) && team_.try_end()); }
   void run() override;
   void catch_up();
   void leave_errands() noexcept;

@@ -140,6 +140,8 @@ Node Node::join_in(ProtectionDomain pd, const JoinOptions& options) {
       std::make_unique<group::NodeState>(job, Fingerprint().value(), job->everyone(), has_tally);
   Node node = connect(std::move(state), group::join_operation, deadline);
   group::spread_out(*job);
+  // A swap needs both ranks to be running.
+  if (!job->is_crowded_here) job->mesh.open_hatches();
   return node;
 }
 

@@ -1,5 +1,5 @@
-verbena_add_test(group barrier_test.cpp tally_test.cpp collectives_test.cpp hosts_test.cpp join_test.cpp
-                 multi_channel_test.cpp)
+verbena_add_test(group barrier_test.cpp tally_test.cpp collectives_test.cpp hatch_test.cpp
+                 hosts_test.cpp join_test.cpp multi_channel_test.cpp)
 target_link_libraries(group_test PRIVATE verbena_test_support PkgConfig::numa)
 
 add_executable(group_rank rank.cpp)

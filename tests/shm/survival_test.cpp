@@ -11,6 +11,7 @@
 
 #include <verbena/channel/prepared_channel.hpp>
 
+#include "shm/device.hpp"
 #include "shm/memory_kinds.hpp"
 #include "support/census.hpp"
 #include "support/forbid.hpp"
@@ -118,6 +119,30 @@ TEST(ShmSurvival, ASendThatSucceededOutlivesItsSender) {
   sender.join();
   EXPECT_TRUE(end.next().ok());
   EXPECT_TRUE(counts_from(into, 1));
+}
+
+TEST(ShmSurvival, TheCommonLineOutlivesEitherEnd) {
+  const auto pd = open_shm0();
+  const auto line_of = [](const End<>& end) {
+    return shm::control_table().common_line(end.qp.native());
+  };
+  for (const std::size_t leaver : {0U, 1U}) {
+    std::array<End<>, 2> ends{{{pd.context().create_cq(4)}, {pd.context().create_cq(4)}}};
+    std::array prepared{pd.create_qp(ends[0].cq), pd.create_qp(ends[1].cq)};
+    const std::array endpoints{prepared[0].endpoint(), prepared[1].endpoint()};
+    for (const std::size_t side : {0U, 1U}) {
+      ends.at(side).qp = std::move(prepared.at(side)).handshake(endpoints.at(1 - side));
+    }
+    for (const End<>& end : ends) ASSERT_EQ(end.run(RcRequest<>().write({}, {})), Status::success);
+    const abi::CommonLine* const line = line_of(ends.at(1 - leaver));
+    ASSERT_NE(line, nullptr);
+    EXPECT_EQ(line->words[7], 0U);
+    line_of(ends.at(leaver))->words[7] = 42;
+    ends.at(leaver).qp = {};
+    // These would take the leaver's inbox, if it were free.
+    for (int i = 0; i < 8; ++i) EXPECT_TRUE(pd.create_qp(ends.at(leaver).cq));
+    EXPECT_EQ(line->words[7], 42U);
+  }
 }
 
 TEST(ShmSurvival, AnAnswerOutlivesTheQueuePairThatGaveIt) {

@@ -9,6 +9,7 @@
 #include <verbena/verbs/serialize.hpp>
 
 #include "verbs/failure.hpp"
+#include "verbs/state.hpp"
 
 namespace verbena::group {
 namespace {
@@ -71,6 +72,14 @@ void Mesh::connect(Rank peer, const Endpoint& remote) {
   peers_[peer].queue_pair = std::move(peers_[peer].prepared).handshake(remote);
   for (std::uint32_t index = 0; index < receive_depth_; ++index) {
     post_receive(id_of(peer, Work::receive, index));
+  }
+}
+
+void Mesh::open_hatches() {
+  for (Rank peer = 0; peer < size(); ++peer) {
+    if (peer == rank_) continue;
+    ibv_qp* const native = peers_[peer].queue_pair.native();
+    peers_[peer].hatch = {detail::calls(pd_.context()).common_line(native), peer < rank_};
   }
 }
 

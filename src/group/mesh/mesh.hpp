@@ -15,6 +15,7 @@
 #include <verbena/verbs/protection_domain.hpp>
 #include <verbena/verbs/request.hpp>
 
+#include "group/mesh/hatch.hpp"
 #include "group/mesh/letter.hpp"
 #include "net/event_set.hpp"
 #include "os/creator.hpp"
@@ -68,6 +69,10 @@ class Mesh {
   /// Says that the peer has connected too. Until then, a letter could end the queue pair.
   void assume_ready(Rank peer) noexcept { peers_[peer].is_ready = true; }
   bool is_ready(Rank peer) const noexcept { return peers_[peer].is_ready; }
+
+  /// Opens one to each peer that has been sent a letter, where the device allows.
+  void open_hatches();
+  Hatch& hatch(Rank peer) noexcept { return peers_[peer].hatch; }
 
   Ticket send(Rank peer, Label label, std::span<const std::byte> payload = {},
               const Parcel* parcel = nullptr);
@@ -142,6 +147,7 @@ class Mesh {
     std::uint64_t settled = 0;
     std::size_t inline_bytes = 0;
     std::uint32_t accesses = 0;
+    Hatch hatch;
     Letters inbox;
     std::list<Queued> backlog;
     std::optional<Status> failure;

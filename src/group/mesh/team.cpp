@@ -16,6 +16,8 @@ using namespace std::chrono_literals;
 constexpr std::uint32_t polls_per_rest = 512;
 /// Waking costs tens of microseconds, and one sleeper delays every member.
 constexpr std::chrono::milliseconds wakeful_time = 1ms;
+/// After so long, what a hatch saves is lost in the wait.
+constexpr std::chrono::microseconds swap_time = 4us;
 
 }  // namespace
 
@@ -81,6 +83,14 @@ bool Team::try_end() {
   }
   is_in_round_ = false;
   return true;
+}
+
+// Each look at a hatch takes its line from the member, who may be about to use it. Reading the
+// clock between looks leaves it there for long enough.
+bool Team::keeps_offering(std::size_t member, std::optional<Deadline>& limit) {
+  if (!limit) limit = swap_time;
+  mesh_.poll();
+  return !find_letter(member, Kind::data) && !limit->expired();
 }
 
 Team::Pace Team::first_pace() const noexcept {

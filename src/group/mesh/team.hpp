@@ -62,7 +62,10 @@ class Team {
   template <class Use>
   bool try_take(std::size_t member, Kind kind, std::size_t bytes, Use&& use) {
     const auto found = find_letter(member, kind);
-    if (!found) return false;
+    if (!found) {
+      await(member);
+      return false;
+    }
     const Letter& letter = **found;
     if (letter.label != label_.as(kind) || letter.size != bytes) [[unlikely]] {
       fail_mismatch(member);
@@ -70,6 +73,21 @@ class Team {
     }
     use(letter.payload());
     mesh_.discard(members_[member].in_job, *found);
+    return true;
+  }
+
+  /// Tries to spare both members a letter of `data`, where each has as many bytes for the other.
+  /// It succeeds at both or at neither, and waits for some microseconds at most.
+  template <class Use>
+  bool try_swap(std::size_t member, std::span<const std::byte> mine, Use&& use) {
+    Hatch& hatch = mesh_.hatch(members_[member].in_job);
+    if (!hatch || mine.size() > Hatch::max_bytes || error_ || !job_->errands.empty()) return false;
+    Hatch::Payload payload{};
+    os::copy(reinterpret_cast<std::byte*>(payload.data()), mine);
+    std::optional<Deadline> limit;
+    const auto is_patient = [&] { return keeps_offering(member, limit); };
+    if (!hatch.swap(label_, mine.size(), payload, is_patient)) return false;
+    use(std::as_bytes(std::span(payload)).first(mine.size()));
     return true;
   }
 
@@ -128,15 +146,15 @@ class Team {
     Ticket ticket;
   };
 
-  std::optional<Mesh::Letters::const_iterator> find_letter(std::size_t member, Kind kind) {
+  std::optional<Mesh::Letters::const_iterator> find_letter(std::size_t member, Kind kind) const {
     const Mesh::Letters& inbox = mesh_.inbox(members_[member].in_job);
     for (auto letter = inbox.begin(); letter != inbox.end(); ++letter) {
       if (letter->label.team() == id() && letter->label.kind() == kind) return letter;
     }
-    await(member);
     return std::nullopt;
   }
 
+  bool keeps_offering(std::size_t member, std::optional<Deadline>& limit);
   Pace first_pace() const noexcept;
   void await_news(Pace& pace);
   void rest(Pace& pace);

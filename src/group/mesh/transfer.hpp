@@ -59,6 +59,10 @@ void transfer_chunks(Team& team, const Outgoing& out, const Incoming& in);
 /// Sends one message while it receives another. Either may be empty, and both may be the same
 /// memory: a byte is sent before it is changed.
 inline void transfer(Team& team, const Outgoing& out, const Incoming& in) {
+  if (out.member == in.member && out.bytes.size() == in.bytes.size() && !in.bytes.empty() &&
+      team.try_swap(in.member, out.bytes, [&](auto theirs) { in.absorb(0, theirs); })) {
+    return;
+  }
   const bool out_is_short = out.bytes.size() <= most_letter_bytes(team);
   const bool in_is_short = in.bytes.size() <= most_letter_bytes(team);
   if (out_is_short) send_letters(team, out);

@@ -105,6 +105,7 @@ constexpr void offer_memory_calls(abi::ControlTable& table) noexcept {
   };
   table.deallocate = [](void* memory, std::size_t) { Node::deallocate(memory); };
   table.served_by_polls = [](ibv_cq* queue) { return CompletionQueue::of(queue)->served(); };
+  table.common_line = [](ibv_qp* qp) { return QueuePair::of(qp).common_line(); };
 }
 
 constexpr void offer_completion_calls(abi::ControlTable& table) noexcept {

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <span>
 
+#include "abi/common_line.hpp"
 #include "shm/system/prefetch.hpp"
 
 /// Everything that processes share. Each process, a node, has one heap that its peers map. The heap
@@ -258,6 +259,9 @@ struct Inbox {
         evicted_epoch;          ///< The owner's note of the access that it gave up on.
     std::atomic<bool> evicted;  ///< Set by the owner: the access went to pages that it has left.
   } busy;
+
+  /// Of two queue pairs that are connected, that with the lower number has the one in use.
+  alignas(apart) abi::CommonLine common_line;
 
   /// The requester's own notes. They are here so that the many senders to a datagram queue pair
   /// can take turns with them.

@@ -219,6 +219,14 @@ void QueuePair::query(ibv_qp_attr& attributes, ibv_qp_init_attr& initial) noexce
              .sq_sig_all = signal_all_ ? 1 : 0};
 }
 
+// A reliable requester stays attached, which keeps the peer's inbox from being used again.
+abi::CommonLine* QueuePair::common_line() noexcept {
+  const GroupLock::Guard guard(group_);
+  Inbox* const peers = requester_->plainly_reached_inbox();
+  if (peers == nullptr || qp_base.qp_type != IBV_QPT_RC) return nullptr;
+  return &(number() < attributes_.dest_qp_num ? responder_->inbox() : *peers).common_line;
+}
+
 void QueuePair::follow_port() noexcept {
   const GroupLock::Guard guard(group_);
   port_is_up_ = owner().device.port_state == IBV_PORT_ACTIVE;

@@ -45,6 +45,8 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
   static int post_receive(ibv_qp* native, ibv_recv_wr* request, ibv_recv_wr** refused) noexcept;
   void modify(const ibv_qp_attr& changes, int mask);
   void query(ibv_qp_attr& attributes, ibv_qp_init_attr& initial) noexcept;
+  /// See `abi::ControlTable`.
+  abi::CommonLine* common_line() noexcept;
   void follow_port() noexcept;
   void force_error() noexcept;
   /// These bracket a change to a region, in which receives may be posted.

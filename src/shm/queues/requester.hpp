@@ -71,6 +71,10 @@ class Requester {
   [[nodiscard]] std::uint32_t posted() const noexcept {
     return queue_.posted + (run_.longest != 0 ? link_->published() - run_.counted : 0);
   }
+  /// The peer's, unless it is out of reach, or requests to it are delayed or made to fail.
+  [[nodiscard]] Inbox* plainly_reached_inbox() const noexcept {
+    return shortcuts_open_ ? &link_->inbox() : nullptr;
+  }
   [[nodiscard]] bool awaits_reply() const noexcept {
     return shortcuts_open_ && link_->lookahead.awaits_reply();
   }
