@@ -80,6 +80,7 @@ MessengerLink::MessengerLink(Channel channel, const MessengerOptions& options)
                .max_message_bytes = options.max_message_bytes};
 
   any_memory_ = register_any_memory(channel_.pd());
+  staging_ = {local_.slice(0, ring), !any_memory_.empty()};
 
   // Handles of earlier receives take their results now, so that no later post need ask.
   for (Sequence i = 0; i <= core_.arrival_mask_; ++i) core_.arrival(i).vacate();
@@ -107,7 +108,9 @@ void MessengerLink::aim_at(const Greeting& peer) noexcept {
   peer_area_ = peer.area();
   write_.wr.rdma.rkey = empty_write_.wr.rdma.rkey = peer.area_key;
   // A request that has to wait for a receive would hold on to the caller's memory.
-  if (peer.frames <= most_control_frames + longest_receive_chain) any_memory_ = {};
+  if (peer.frames > most_control_frames + longest_receive_chain) {
+    bytes_read_in_passing_ = any_memory_.size();
+  }
 }
 
 Sequence MessengerLink::post_write(std::span<const std::byte> from, std::uint32_t key,

@@ -98,6 +98,21 @@ TEST_P(Messages, AReservationIsSentAsFarAsItIsCommitted) {
   }
 }
 
+// On shm0 they take turns with one block of the heap.
+TEST_P(Messages, LongReservationsOfBothSidesKeepTheirBytesThroughOtherCalls) {
+  for (const std::size_t size : {default_ring, default_ring / 4 + 1, default_ring / 2}) {
+    const std::span<std::byte> room = near.reserve(size, patience);
+    std::ranges::copy(message_of(size, 1), room.begin());
+    EXPECT_FALSE(near.try_borrow().has_message());
+    std::ranges::copy(message_of(size, 2), far.reserve(size, patience).begin());
+    far.commit(size);
+    EXPECT_TRUE(same(required(near.receive_bytes(patience)), message_of(size, 2)));
+    near.commit(size);
+    std::ranges::fill(far.reserve(size, patience), std::byte{});
+    expect_next(size, 1);
+  }
+}
+
 TEST_P(Messages, MisusedReservationsAreRefusedAndSendNothing) {
   EXPECT_THAT([&] { return near.reserve(default_ring + 1); },
               ThrowsError(Errc::message_too_large, "ring_bytes"));

@@ -79,6 +79,18 @@ TEST_P(MessengerPeers, SoDoesOneThatHasCarriedMuch) {
         messenger.send(std::span(message).first(round * 109), patience);
         EXPECT_EQ(messenger.receive(message, patience), round * 109);
       }
+      messenger.start_send(message).wait(patience);
+      EXPECT_EQ(messenger.receive(message, patience), message.size());
+      std::ranges::fill(messenger.reserve(message.size(), patience), std::byte{1});
+      messenger.commit(message.size());
+      EXPECT_EQ(messenger.receive(message, patience), message.size());
+      // As many as the peer gives credit for, all of which wait there to be borrowed.
+      std::size_t burst = 0;
+      while (messenger.try_send(std::span(message).first(8))) ++burst;
+      for (std::size_t left = side.exchange(burst); left != 0; --left) {
+        EXPECT_EQ(required(messenger.borrow(patience)).size(), 8U);
+      }
+      messenger.release();
       side.meet();
     };
     add_one();
@@ -86,6 +98,8 @@ TEST_P(MessengerPeers, SoDoesOneThatHasCarriedMuch) {
     side.meet();
     for (std::size_t i = 0; i < count; ++i) add_one();
     const std::size_t bytes = proportional_bytes() - before;
+    (void)!system(
+        ("cp /proc/" + std::to_string(getpid()) + "/smaps /tmp/proto/smaps").c_str());  // TMP
     return bytes + side.exchange(bytes);
   };
   ChildProcess child([&](SideChannel& parent) { bytes_for_all(parent); });
