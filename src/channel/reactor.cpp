@@ -18,7 +18,7 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = Deadline::Clock;
 
-constexpr std::size_t poll_batch = 32;
+constexpr std::size_t poll_batch = 64;
 constexpr std::uint32_t first_shared_capacity = 1023;
 
 // The stages of a wait. The first outlasts a round trip between two cores.

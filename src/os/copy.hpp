@@ -37,7 +37,9 @@ template <class Word, Order order>
 template <Order order = Order::any>
 [[gnu::always_inline]] inline void copy_small(std::byte* to, const std::byte* from,
                                               std::size_t bytes) noexcept {
-  if (bytes >= 8) [[likely]] {
+  if (bytes == 8) [[likely]] {
+    copy_ends<std::uint64_t, order>(to, from, 8);
+  } else if (bytes > 8) {
     copy_ends<std::uint64_t, order>(to, from, bytes);
   } else if (bytes >= 4) {
     copy_ends<std::uint32_t, order>(to, from, bytes);

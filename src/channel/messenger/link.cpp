@@ -149,18 +149,19 @@ bool MessengerLink::settle_slowly(Sequence request) noexcept {
 
 void MessengerLink::post_receives() {
   while (receives_to_post() != 0 && is_open()) {
-    const auto chain = std::span(receives_).last(std::min(receives_to_post(), receives_.size()));
-    // Locals, since any store below might change a member for all that the compiler knows.
-    const std::uint64_t id_base = core_.id_base_;
-    const auto slots = reinterpret_cast<std::uintptr_t>(slots_);
-    const Sequence mask = slot_mask_;
-    Sequence last = core_.receives.posted;
+    // Neither the slots nor the ids wrap within a chain.
+    const Sequence first = core_.receives.posted + 1;
+    const auto chain = std::span(receives_).last(
+        std::min({receives_to_post(), receives_.size(), slot_mask_ + 1 - (first & slot_mask_)}));
+    std::uint64_t id = RequestId::make(core_.id_base_, first, Operation::receive);
+    auto address = reinterpret_cast<std::uintptr_t>(slot(first));
+#pragma GCC unroll 4
     for (Receive& receive : chain) {
-      receive.request.wr_id = RequestId::make(id_base, ++last, Operation::receive);
-      receive.sge.addr = slots + (last & mask) * messaging::short_bytes;
+      receive.request.wr_id = std::exchange(id, id + (1U << RequestId::operation_bits));
+      receive.sge.addr = std::exchange(address, address + messaging::short_bytes);
     }
-    core_.receives.posted = last;
-    batch_due_ = last + receive_batch() - depth_;
+    core_.receives.posted += chain.size();
+    batch_due_ = core_.receives.posted + receive_batch() - depth_;
     core_.ring(chain.front().request);
   }
 }
