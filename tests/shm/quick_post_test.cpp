@@ -2,6 +2,7 @@
 // way must be as strict as the general one, which is all that a short test ever sees.
 
 #include <algorithm>
+#include <cstring>
 #include <random>
 #include <tuple>
 
@@ -149,6 +150,128 @@ TEST_F(ShmQuickPost, AnOddReceiveInAChainFailsItsOwnSendAndNoOther) {
     }
     EXPECT_NE(send(8), Status::success) << odd;
     EXPECT_EQ(std::ranges::count(in, std::byte{7}), 8 * odd);
+  }
+}
+
+// A receive that repeats the one of a lap before is not checked again.
+TEST_F(ShmQuickPost, AChainThatGoesRoundIsTakenAtItsWordEachTime) {
+  enum Change : std::uint8_t { moved, shortened, rekeyed, deregistered, changes };
+  for (std::uint32_t odd = 0; odd < depth; ++odd) {
+    SetUp();
+    std::array<std::byte, std::size_t{depth} * 32> memory{};
+    auto region = pd.register_memory(memory);
+    std::array<ibv_sge, depth> sges{};
+    std::array<ibv_recv_wr, depth> chain{};
+    for (std::size_t i = 0; i < depth; ++i) {
+      sges[i] = region.slice(i * 32, 16).raw().sge();
+      chain[i] = {
+          .next = i + 1 < depth ? &chain[i + 1] : nullptr, .sg_list = &sges[i], .num_sge = 1};
+    }
+    std::uint64_t next_id = 0;
+    const auto go_round = [&](std::size_t sends) {
+      memory = {};
+      for (ibv_recv_wr& request : chain) request.wr_id = next_id++;
+      ibv_recv_wr* refused = nullptr;
+      ASSERT_EQ(::ibv_post_recv(receiver.qp.native(), chain.data(), &refused), 0);
+      for (std::size_t i = 0; i < sends; ++i) {
+        ASSERT_EQ(send(8), Status::success);
+        ASSERT_EQ(receiver.next().id(), chain[i].wr_id);
+      }
+    };
+    for (int lap = 0; lap < 3; ++lap) go_round(depth);
+
+    const auto change = static_cast<Change>(odd % changes);
+    if (change == moved) sges[odd].addr += 16;
+    if (change == shortened) sges[odd].length = 4;
+    if (change == rekeyed) sges[odd].lkey = ibv_inc_rkey(sges[odd].lkey);
+    if (change == deregistered) region = {};
+    const std::size_t good = change == deregistered ? 0 : odd;
+    go_round(good);
+    EXPECT_EQ(send(8) == Status::success, change == moved) << odd;
+    EXPECT_EQ(receiver.next().ok(), change == moved) << odd;
+    EXPECT_EQ(std::ranges::count(memory, std::byte{7}), 8 * (change == moved ? good + 1 : good));
+    EXPECT_EQ(memory.at(odd * 32), std::byte{0}) << odd;
+  }
+}
+
+// Small sends leave it to the next long one to note that they hold none of the staging area.
+TEST_F(ShmQuickPost, LongSendsAmongSmallOnesDoNotOverwriteEachOther) {
+  constexpr std::uint32_t most = 400;
+  constexpr std::size_t longest = 8000;
+  const QueuePairOptions deep{.send_depth = most, .receive_depth = most};
+  std::tie(sender, receiver) = loopback(pd, pd, deep, deep);
+  warm_up();
+  auto from = pd.allocate(most + longest);
+  auto to = pd.allocate(most * longest);
+  std::mt19937 random(3);
+  std::ranges::generate(from, [&] { return static_cast<std::byte>(random()); });
+  std::array<std::size_t, most> sizes{};
+  for (std::uint32_t i = 0; i < most; ++i) receiver.receive(to.slice(i * longest, longest));
+  std::uint32_t received = 0;
+  for (std::uint32_t sent = 0; sent < 20 * most; ++sent) {
+    const std::uint32_t place = sent % most;
+    sizes.at(place) = random() % 8 == 0 ? longest - random() % 3000 : 8;
+    sender.post(RcRequest<>().send(from.slice(place, sizes.at(place))).flags(SendFlags::signaled));
+    // The receiver stays so far behind that the staging area is about full.
+    for (; received + 300 < sent; ++received) {
+      const std::uint32_t oldest = received % most;
+      ASSERT_EQ(sender.next().status(), Status::success);
+      ASSERT_EQ(receiver.next().bytes(), sizes.at(oldest));
+      ASSERT_EQ(std::memcmp(&to[oldest * longest], &from[oldest], sizes.at(oldest)), 0) << received;
+      receiver.receive(to.slice(oldest * longest, longest));
+    }
+  }
+}
+
+/// Writes with an immediate, after one that has shown the way.
+class ShmQuickNotice : public ShmQuickPost {
+ protected:
+  void SetUp() override {
+    ShmQuickPost::SetUp();
+    offer(2, in.slice(0, 16));
+    ASSERT_EQ(notify(), Status::success);
+    ASSERT_EQ(receiver.next().immediate(), 5U);
+    std::ranges::fill(target, std::byte{0});
+  }
+
+  Status notify(std::size_t offset = 0) const {
+    const RemoteBytes to(place.address() + offset, 40, place.rkey());
+    return sender.run(RcRequest<>().write(out.slice(0, 40), to, 5).flags(SendFlags::signaled));
+  }
+
+  const RemoteBytes place = target.remote();
+};
+
+TEST_F(ShmQuickNotice, EachTakesOneReceive) {
+  for (int i = 0; i < 2; ++i) ASSERT_EQ(notify(3), Status::success);
+  EXPECT_EQ(std::ranges::count(target, std::byte{7}), 40);
+  EXPECT_THAT(target.slice(3, 40), Each(std::byte{7}));
+  EXPECT_EQ(notify(), Status::rnr_retry_exceeded);
+}
+
+TEST_F(ShmQuickNotice, OnePastTheEndChangesNothing) {
+  EXPECT_EQ(notify(25), Status::remote_access);
+  EXPECT_THAT(target, Each(std::byte{0}));
+}
+
+TEST_F(ShmQuickNotice, OneWithARevokedKeyChangesNothing) {
+  target.revoke();
+  EXPECT_EQ(notify(), Status::remote_access);
+  EXPECT_THAT(target, Each(std::byte{0}));
+}
+
+TEST_F(ShmQuickNotice, NoneSucceedsOnceTheReceiverHasFailed) {
+  ASSERT_FALSE(receiver.qp.set_error());
+  EXPECT_EQ(notify(), Status::retry_exceeded);
+  EXPECT_THAT(target, Each(std::byte{0}));
+}
+
+TEST_F(ShmQuickNotice, AnArmedQueueOnEitherSideGetsItsEvent) {
+  for (const End<>* end : {&sender, &receiver}) {
+    ASSERT_FALSE(end->cq.arm());
+    ASSERT_EQ(notify(), Status::success);
+    const auto fired = events.wait(patience);
+    EXPECT_TRUE(fired && fired->native() == end->cq.native());
   }
 }
 

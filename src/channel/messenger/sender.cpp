@@ -133,9 +133,13 @@ Sender::Way Sender::way_of(const Outgoing& message) const noexcept {
 [[gnu::flatten]] bool Sender::send_promptly(std::span<const std::byte> message) {
   if (message.size() >= whole_limit_) return false;
   const Outgoing outgoing{message, nullptr, true};
-  const bool is_usual =
-      !is_worth_splitting(message.size()) && way_of(outgoing) == Way::unregistered;
-  return is_usual ? send_run(outgoing, Way::unregistered, false) : send_whole(outgoing);
+  // The two usual ways are named, so that each is compiled by itself.
+  if (message.size() > short_bytes && !is_worth_splitting(message.size())) {
+    const Way way = way_of(outgoing);
+    if (way == Way::inlined) return send_run(outgoing, Way::inlined, false);
+    if (way == Way::unregistered) return send_run(outgoing, Way::unregistered, false);
+  }
+  return send_whole(outgoing);
 }
 
 [[gnu::flatten, gnu::noinline]] bool Sender::send_whole(const Outgoing& message) {
@@ -228,7 +232,7 @@ void Sender::post_staged(std::span<const std::byte> run, std::size_t offset, Tag
 void Sender::take_memory_back(Way way, bool may_poll) {
   if (way == Way::unregistered) {
     if (!link_.settle(last_frame_)) link_.throw_ended(sending);
-  } else if (may_poll && link_.staging().has_heap()) {
+  } else if (way == Way::staged && may_poll && link_.staging().has_heap()) {
     link_.glance_at(last_frame_);
     tidy();
   }

@@ -270,6 +270,8 @@ struct Inbox {
     std::uint32_t published;
     std::uint32_t reusable;  ///< Slots before this one, and their staging, are free.
     std::uint32_t staged;    ///< A byte count that runs on past the end of the area.
+    /// The slots from here on have no payload staged, and `staged_before` has yet to say so.
+    std::uint32_t noted;
     std::array<std::uint32_t, slot_count> staged_before;
   } writer;
 
@@ -299,7 +301,8 @@ struct Inbox {
   };
 
   void start_counters() noexcept {
-    progress.consumed = progress.receives = writer.published = writer.reusable = first_count;
+    progress.consumed = progress.receives = first_count;
+    writer.published = writer.reusable = writer.noted = first_count;
     progress.floor = ~0U;
     writer.staged = 0U - staging_bytes;
   }

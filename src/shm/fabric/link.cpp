@@ -1,8 +1,21 @@
 #include "shm/fabric/link.hpp"
 
+#include <algorithm>
 #include <utility>
 
 namespace verbena::shm {
+namespace {
+
+/// The next slot is included, since a datagram's sender may have noted it and then died.
+[[gnu::noinline]] void note_unstaged_slots(Inbox::Writer& writer) noexcept {
+  const std::uint32_t end = writer.published + 1;
+  const std::uint32_t unnoted = end - std::exchange(writer.noted, end);
+  for (std::uint32_t left = std::min(unnoted, end - writer.reusable); left != 0; --left) {
+    writer.staged_before[(end - left) % Inbox::slot_count] = writer.staged;
+  }
+}
+
+}  // namespace
 
 bool Link::attach() noexcept {
   if (peer_->reach() != Peer::Reach::ready) return false;
@@ -35,6 +48,11 @@ bool Link::reserve_staging(Fragment& fragment) noexcept {
   const std::uint32_t bytes = in_whole_lines(fragment.bytes);
   const bool idle = writer.reusable == writer.published;
 
+  if (writer.noted != writer.published) [[unlikely]] {
+    note_unstaged_slots(writer);
+  }
+  writer.staged_before[writer.published % Inbox::slot_count] = writer.staged;
+
   // Starting over while the area is idle keeps a quiet connection on its first pages.
   std::uint32_t start = writer.staged;
   if (start % Inbox::staging_bytes + bytes > (idle ? page_bytes : Inbox::staging_bytes)) {
@@ -48,6 +66,7 @@ bool Link::reserve_staging(Fragment& fragment) noexcept {
 
   fragment.staging_line = static_cast<std::uint16_t>(start % Inbox::staging_bytes / line_bytes);
   writer.staged = start + bytes;
+  writer.noted = writer.published + 1;
   return true;
 }
 

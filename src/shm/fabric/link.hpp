@@ -113,7 +113,6 @@ class Link {
     const std::uint32_t position = writer.published;
     Header header = envelope.header;
     Slot& slot = inbox.slot(position);
-    writer.staged_before[position % Inbox::slot_count] = writer.staged;
     const bool fits = bytes == header.length && bytes <= Slot::room_for(header.operation);
     Fragment fragment{};
     if (!fits) {

@@ -33,18 +33,23 @@ class Lookahead {
                                            std::uint32_t length) noexcept {
     if (length != 0) {
       payloads_.note({last_written_, length}, brief_bytes);
+      const Range deferred = std::exchange(deferred_, {});
       if (is_paced(inbox, length)) [[unlikely]] {
         prepare_writes(length, in_whole_lines(length));
         prepare_slot_again(inbox);
+      } else {
+        prefetch_for_store(deferred);
       }
     }
     note_push(slot, by_length(length));
   }
 
+  /// Who learns of a write next, and would be kept waiting by the fetching of many lines.
+  enum class Told : std::uint8_t { nobody, requester, owner };
+
   /// Follows a write to the owner's memory. A core looks only a little way ahead, so writes at a
-  /// steady stride would each wait for their lines. `is_in_stream` says that nobody waits for this
-  /// one, which fetching many lines would delay.
-  void after_write(Range written, bool is_in_stream, const Copier& copier) noexcept {
+  /// steady stride would each wait for their lines.
+  void after_write(Range written, Told told, const Copier& copier) noexcept {
     const auto [address, bytes] = written;
     const std::uintptr_t step = address - std::exchange(last_written_, address);
     // One jump, as at the end of a ring, does not break the pattern.
@@ -53,11 +58,16 @@ class Lookahead {
       stride_ = step;
       return;
     }
-    if (bytes > os::small_copy_bytes && bytes <= most_bytes_far_ahead && is_in_stream) {
+    if (bytes > os::small_copy_bytes && bytes <= most_bytes_far_ahead && told == Told::nobody) {
       return prepare_writes(bytes, stride_);
     }
     if (!copier.gains_by_prefetch(bytes)) return;
-    prefetch_for_store({address + (bytes <= line_bytes ? small_writes_ahead : 2) * stride_, bytes});
+    const Range ahead{address + (bytes <= line_bytes ? small_writes_ahead : 2) * stride_, bytes};
+    if (told == Told::owner) {
+      deferred_ = ahead;
+    } else {
+      prefetch_for_store(ahead);
+    }
   }
 
   /// Whether something has been pushed since the last `after_arrival`.
@@ -111,6 +121,7 @@ class Lookahead {
   void prepare_writes(std::uint32_t bytes, std::uintptr_t stride) const noexcept;
 
   Succession payloads_;
+  Range deferred_;  ///< To be fetched once the notice has left.
   std::uintptr_t last_written_ = 0;
   std::uintptr_t stride_ = 0;
   bool steady_ = false;

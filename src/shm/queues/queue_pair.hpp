@@ -80,7 +80,7 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
     }
     const Header next = responder_->next_header();
     if (requester_->prepare_reply(next) && responder_->deliver_answer(next)) return;
-    take_stream();
+    take_stream(next);
   }
   /// Precedes `progress_while_hot` in a poll that has nothing else to do.
   void pause_if_due() noexcept {
@@ -121,8 +121,9 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
   int post_lone_access(ibv_send_wr* request, ibv_send_wr** refused) noexcept;
   template <ibv_wr_opcode opcode>
   int post_lone_send(ibv_send_wr* request, ibv_send_wr** refused) noexcept;
-  template <ibv_wr_opcode opcode, bool signals>
+  template <ibv_wr_opcode opcode, bool signals, bool is_word = false>
   int post_in_run(ibv_send_wr* request, ibv_send_wr** refused) noexcept;
+  int post_lone_notice(ibv_send_wr* request, ibv_send_wr** refused) noexcept;
   int post_any_lone_send(ibv_send_wr* request, ibv_send_wr** refused) noexcept;
   int finish_send(ibv_send_wr* request) noexcept;
   int post_send_chain(ibv_send_wr* request, ibv_send_wr** refused) noexcept;
@@ -131,7 +132,7 @@ class QueuePair final : public ibv_qp_ex, public Resource, Service::Client {
   void warm() noexcept;
   void set_hot(bool hot) noexcept;
   void advance_sends_while_hot() noexcept;
-  void take_stream() noexcept;
+  void take_stream(Header first) noexcept;
   void pause() noexcept;
   void report_drained() noexcept;
   template <class Function>

@@ -85,8 +85,8 @@ void QueuePair::advance_sends_while_hot() noexcept {
   report_drained();
 }
 
-[[gnu::noinline]] void QueuePair::take_stream() noexcept {
-  responder_->advance(false);
+[[gnu::noinline]] void QueuePair::take_stream(Header first) noexcept {
+  responder_->deliver_stream(first);
   if (!pacer_.wants_to_know(consumed()) || responder_->has_arrivals()) return;
   is_to_pause_ = pacer_.caught_up({consumed(), requester_->posted()}, Clock::now());
   std::atomic<bool>& paced = responder_->inbox().terms.paced;

@@ -1,5 +1,5 @@
 // The entries of `ibv_post_send` and `ibv_post_recv`, and the quick way by which they post a lone
-// request of a few bytes between two polling processes.
+// request of a few bytes, or a lone write with an immediate, between two polling processes.
 //
 // Such a post takes a few nanoseconds, in which a stack frame or a taken branch shows. So the quick
 // way runs straight through, and leaves all else to the general way by a jump at its end.
@@ -24,9 +24,9 @@ inline void Requester::complete_quickly(const ibv_send_wr& request, std::uint32_
 
 // Nothing is ahead of a quick request, so a fence has nothing to wait for.
 inline Quickly Requester::send_quickly(const ibv_send_wr& request, ibv_wr_opcode opcode,
-                                       const std::byte* local, bool is_inline,
+                                       std::span<const std::byte> local, bool is_inline,
                                        bool signals) noexcept {
-  const std::uint32_t length = request.sg_list->length;
+  const auto length = static_cast<std::uint32_t>(local.size());
   if (length - 1 >= (is_inline ? run_.longest_inline : run_.longest) ||
       (signals && !queue_pair_.send_completions().holds_plainly())) [[unlikely]] {
     return Quickly::declined;
@@ -36,7 +36,7 @@ inline Quickly Requester::send_quickly(const ibv_send_wr& request, ibv_wr_opcode
   if (opcode == IBV_WR_SEND_WITH_IMM) header.flags |= Header::with_immediate;
   const std::uint32_t published = link_->published() + 1;
   link_->push_to_free_slot({header, request.imm_data}, 0, length,
-                           [&](std::byte* to) { copy_small(to, local, length); });
+                           [&](std::byte* to) { copy_small(to, local.data(), length); });
   if (published == run_.end || !link_->listening_after_push()) [[unlikely]] {
     return Quickly::unfinished;
   }
@@ -53,8 +53,8 @@ inline Quickly Requester::send_quickly(const ibv_send_wr& request) noexcept {
   if (local == nullptr || (flags & IBV_SEND_SOLICITED) != 0) [[unlikely]] {
     return Quickly::declined;
   }
-  return send_quickly(request, request.opcode, local, (flags & IBV_SEND_INLINE) != 0,
-                      queue_.signals(flags));
+  return send_quickly(request, request.opcode, {local, request.sg_list->length},
+                      (flags & IBV_SEND_INLINE) != 0, queue_.signals(flags));
 }
 
 inline void Requester::finish_send(const ibv_send_wr& request) noexcept {
@@ -82,9 +82,25 @@ inline void Requester::open_run() noexcept {
           .end = link_->published() + sends};
 }
 
+/// Executes a request on the peer's memory, if that lies in the region that was accessed last.
+template <Operation operation>
+inline bool Requester::access_again(const ibv_send_wr& request, ibv_sge sge) noexcept {
+  constexpr unsigned right = right_for(operation);
+  std::byte* local = local_memory(request.send_flags, sge, local_right_for(operation));
+  if (local == nullptr || !may_go_directly(right, sge.length)) [[unlikely]] {
+    return false;
+  }
+  const Envelope envelope = envelope_of(request, operation, sge.length);
+  const Link::Place place =
+      link_->locate_again({envelope.rkey, envelope.address, sge.length, right});
+  if (!place) [[unlikely]] {
+    return false;
+  }
+  return access_whole<operation>(request, place, Contiguous(local), sge.length, true);
+}
+
 template <Operation operation>
 inline bool Requester::access_quickly(const ibv_send_wr& request, std::uint32_t length) noexcept {
-  constexpr unsigned right = right_for(operation);
   const unsigned flags = request.send_flags;
   const ibv_sge sge{request.sg_list->addr, length, request.sg_list->lkey};
   if (!quick_way_open_ || run_.longest != 0 || !idle() || queue_.room() == 0) [[unlikely]] {
@@ -97,20 +113,58 @@ inline bool Requester::access_quickly(const ibv_send_wr& request, std::uint32_t 
       [[unlikely]] {
     return false;
   }
-  std::byte* local = local_memory(flags, sge, local_right_for(operation));
-  if (local == nullptr || !may_go_directly(right, sge.length)) [[unlikely]] {
-    return false;
-  }
-  const Envelope envelope = envelope_of(request, operation, sge.length);
-  const Link::Place place =
-      link_->locate_again({envelope.rkey, envelope.address, sge.length, right});
-  if (!place || !access_whole<operation>(request, place, Contiguous(local), sge.length, true))
-      [[unlikely]] {
+  if (!access_again<operation>(request, sge)) [[unlikely]] {
     return false;
   }
   queue_.settled = queue_.issued = ++queue_.posted;
   if (signals) complete_quickly<operation>(request, sge.length);
   return true;
+}
+
+inline bool Requester::notify_quickly(const ibv_send_wr& request) noexcept {
+  constexpr Operation write = Operation::write;
+  close_run();
+  const unsigned flags = request.send_flags;
+  const ibv_sge sge = load_by_field(*request.sg_list);
+  const bool signals = queue_.signals(flags);
+  if (!quick_way_open_ || !idle() || queue_.room() == 0 || link_->free_slots() == 0 ||
+      reached(receives_taken_, credit_.receives) || !link_->terms().advertises ||
+      (flags & IBV_SEND_SOLICITED) != 0 || sge.length > direct_chunk_bytes ||
+      (signals && !queue_pair_.send_completions().holds_plainly())) [[unlikely]] {
+    return false;
+  }
+  if (!reliable_ || sge.length <= quick_bytes) __builtin_unreachable();
+  if (!access_again<write>(request, sge)) [[unlikely]] {
+    return false;
+  }
+  const auto heard = Header::heard_flags(queue_pair_.consumed());
+  const Header header{sge.length, write, static_cast<std::uint8_t>(Header::with_immediate | heard)};
+  link_->push_to_free_slot(
+      {header, request.imm_data, request.wr.rdma.rkey, request.wr.rdma.remote_addr}, sge.length, 0,
+      [](std::byte* /*nothing*/) {});
+  if (!link_->listening_after_push()) [[unlikely]] {
+    finish_notice(request);
+    return true;
+  }
+  ++receives_taken_;
+  queue_.settled = queue_.issued = ++queue_.posted;
+  if (signals) complete_quickly<write>(request, sge.length);
+  return true;
+}
+
+[[gnu::noinline]] void Requester::finish_notice(const ibv_send_wr& request) noexcept {
+  news_ |= News::message;
+  record_pushed<Operation::write>(request, request.sg_list->length, true);
+  follow_post();
+}
+
+[[gnu::flatten, gnu::noinline]] int QueuePair::post_lone_notice(ibv_send_wr* request,
+                                                                ibv_send_wr** refused) noexcept {
+  if (const GroupLock::Attempt owned(group_); owned && requester_->notify_quickly(*request))
+      [[likely]] {
+    return 0;
+  }
+  return post_send_chain(request, refused);
 }
 
 template <Operation operation, bool is_word>
@@ -141,11 +195,12 @@ template <Operation operation, bool is_word>
 }
 
 /// For an inline send that asks for nothing but maybe a signal.
-template <ibv_wr_opcode opcode, bool signals>
+template <ibv_wr_opcode opcode, bool signals, bool is_word>
 [[gnu::always_inline]] inline int QueuePair::post_in_run(ibv_send_wr* request,
                                                          ibv_send_wr** refused) noexcept {
   if (GroupLock::Attempt owned(group_); owned) [[likely]] {
-    const auto* local = reinterpret_cast<const std::byte*>(request->sg_list->addr);
+    const std::span local(reinterpret_cast<const std::byte*>(request->sg_list->addr),
+                          is_word ? word_bytes : request->sg_list->length);
     const Quickly outcome = requester_->send_quickly(*request, opcode, local, true, signals);
     if (outcome == Quickly::posted) [[likely]] {
       return 0;
@@ -176,19 +231,18 @@ template <ibv_wr_opcode opcode>
     return 0;
   }
   const volatile ibv_send_wr& by_field = *request;  // For the reason given at `load_by_field`.
-  if (request->next != nullptr || by_field.num_sge != 1 || request->sg_list->length > quick_bytes)
-      [[unlikely]] {
+  if (request->next != nullptr || by_field.num_sge != 1) [[unlikely]] {
     return self.post_send_chain(request, refused);
   }
   const ibv_wr_opcode opcode = by_field.opcode;
-  if (opcode == IBV_WR_SEND) [[likely]] {
-    if (request->send_flags != IBV_SEND_INLINE || self.signal_all_) [[unlikely]] {
-      return self.post_lone_send<IBV_WR_SEND>(request, refused);
-    }
-    return self.post_in_run<IBV_WR_SEND, false>(request, refused);
-  }
-  // Most of the rest move one word, and knowing that spares them the tests of the length.
+  // Most move one word, and knowing that spares them the tests of the length.
   if (request->sg_list->length == word_bytes) [[likely]] {
+    if (opcode == IBV_WR_SEND) [[likely]] {
+      if (request->send_flags != IBV_SEND_INLINE || self.signal_all_) [[unlikely]] {
+        return self.post_lone_send<IBV_WR_SEND>(request, refused);
+      }
+      return self.post_in_run<IBV_WR_SEND, false, true>(request, refused);
+    }
     if (opcode == IBV_WR_RDMA_WRITE)
       return self.post_lone_access<Operation::write, true>(request, refused);
     if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
@@ -199,7 +253,11 @@ template <ibv_wr_opcode opcode>
     if (opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {
       return self.post_lone_access<Operation::compare_swap, true>(request, refused);
     }
+  } else if (request->sg_list->length > quick_bytes) {
+    return opcode == IBV_WR_RDMA_WRITE_WITH_IMM ? self.post_lone_notice(request, refused)
+                                                : self.post_send_chain(request, refused);
   }
+  if (opcode == IBV_WR_SEND) return self.post_lone_send<IBV_WR_SEND>(request, refused);
   if (opcode == IBV_WR_SEND_WITH_IMM)
     return self.post_lone_send<IBV_WR_SEND_WITH_IMM>(request, refused);
   if (opcode == IBV_WR_RDMA_WRITE)

@@ -31,6 +31,10 @@ class ReceiveQueue {
       only.addr = sge.addr;
       store_pair(only.length, sge.length, sge.lkey);
     }
+    /// For an SGE that is not empty.
+    [[nodiscard]] bool is_ready_for(ibv_sge sge) const noexcept {
+      return ready_bytes == sge.length && only.addr == sge.addr && only.lkey == sge.lkey;
+    }
     [[nodiscard]] std::byte* memory() const noexcept {
       return reinterpret_cast<std::byte*>(only.addr);
     }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <span>
 
 #include "shm/fabric/link.hpp"
 #include "shm/fabric/service.hpp"
@@ -46,10 +47,12 @@ class Requester {
   int post_chain(ibv_send_wr* request, ibv_send_wr** refused, bool any_bind) noexcept;
   // For a lone request of one SGE.
   Quickly send_quickly(const ibv_send_wr& request) noexcept;
-  Quickly send_quickly(const ibv_send_wr& request, ibv_wr_opcode opcode, const std::byte* local,
-                       bool is_inline, bool signals) noexcept;
+  Quickly send_quickly(const ibv_send_wr& request, ibv_wr_opcode opcode,
+                       std::span<const std::byte> local, bool is_inline, bool signals) noexcept;
   template <Operation operation>
   bool access_quickly(const ibv_send_wr& request, std::uint32_t length) noexcept;
+  /// For a write with an immediate, of more than fits in a slot.
+  bool notify_quickly(const ibv_send_wr& request) noexcept;
   /// Works out how many sends may go quickly.
   void open_run() noexcept;
   /// Follows a `send_quickly` that was left unfinished.
@@ -106,6 +109,9 @@ class Requester {
 
   template <Operation operation>
   void complete_quickly(const ibv_send_wr& request, std::uint32_t length) noexcept;
+  template <Operation operation>
+  bool access_again(const ibv_send_wr& request, ibv_sge sge) noexcept;
+  void finish_notice(const ibv_send_wr& request) noexcept;
   /// Counts the run's sends before slot `end` as posted and settled.
   void count_run(std::uint32_t end) noexcept {
     const std::uint32_t sends = end - std::exchange(run_.counted, end);

@@ -42,9 +42,10 @@ inline bool Requester::access_whole(const ibv_send_wr& request, const Link::Plac
     return false;
   }
   if (operation == Operation::write) {
-    const bool is_in_stream =
-        request.opcode == IBV_WR_RDMA_WRITE && !queue_.signals(request.send_flags);
-    link_->lookahead.after_write(range_of(place.memory, length), is_in_stream, link_->to_memory);
+    using Told = Lookahead::Told;
+    Told told = queue_.signals(request.send_flags) ? Told::requester : Told::nobody;
+    if (request.opcode != IBV_WR_RDMA_WRITE) told = Told::owner;
+    link_->lookahead.after_write(range_of(place.memory, length), told, link_->to_memory);
   }
   return true;
 }

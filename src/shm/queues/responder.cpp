@@ -138,7 +138,8 @@ void Responder::call_requester() noexcept {
   const Permit permit = check_receive(sge);
   if (!is_ready(permit, sge)) return false;
   const Grant& grant = *permit.grant;
-  last_region_ = {sge.lkey, withdrawals, grant.start, grant.start + grant.length};
+  last_region_ = {sge.lkey, withdrawals, grant.start, grant.start + grant.length,
+                  receives_.posted()};
   return true;
 }
 
@@ -162,9 +163,20 @@ void Responder::call_requester() noexcept {
   const std::span<ReceiveQueue::Entry> entries = receives_.free_run();
   const LastRegion region = last_region_;
   const std::uint32_t floor = floor_this_lap_;
-  Inbox::Advert* advert = &inbox_.advert(place);
   auto entry = entries.begin();
-  for (; entry != entries.end() && request != nullptr && request->num_sge == 1; ++entry, ++advert) {
+  const auto has_more = [&] {
+    return entry != entries.end() && request != nullptr && request->num_sge == 1;
+  };
+  // Most programs go round a ring of buffers. What was checked and advertised a lap ago stands.
+  if (receives_.posted() - region.first_receive > inbox_.terms.receive_mask && floor != 0) {
+    for (; has_more(); ++entry, request = request->next) {
+      const ibv_sge sge = load_by_field(*request->sg_list);
+      if (sge.length < floor || !entry->is_ready_for(sge)) break;
+      entry->id = request->wr_id;
+    }
+  }
+  Inbox::Advert* advert = &inbox_.advert(place) + (entry - entries.begin());
+  for (; has_more(); ++entry, ++advert) {
     const ibv_sge sge = load_by_field(*request->sg_list);
     if (!region.holds(sge) || sge.length < floor) break;
     entry->assign(request->wr_id, sge, sge.length);

@@ -68,6 +68,8 @@ class Responder {
   /// Gives the next arrival alone to a poll that is under way, if it is a brief message. A look at
   /// the slot after it could miss the cache, and so hold up the reply.
   bool deliver_answer(Header header) noexcept;
+  /// Gives such a poll as many arrivals as it asks for.
+  void deliver_stream(Header first) noexcept;
 
  private:
   /// Where a message's receive comes from and its completion goes.
@@ -129,6 +131,7 @@ class Responder {
     return {header, slot, slot.fragment.offset, slot.fragment.bytes, inbox_.staged(slot.fragment)};
   }
   void prefetch_payload(std::uint32_t position) const noexcept;
+  void prefetch_written(Header header) const noexcept;
   bool is_notice_of_write(Header header, const Slot& slot) const noexcept;
   [[nodiscard]] std::uint32_t deliver_plain_sends(std::span<ibv_wc> completions) const noexcept;
   bool deliver_one(Slot& slot, Header header, const ReceiveQueue::Entry& receive,
@@ -187,6 +190,7 @@ class Responder {
     std::uint32_t withdrawals = 0;
     std::uint64_t start = 0;
     std::uint64_t end = 0;
+    std::uint32_t first_receive = 0;  ///< No ready one from here on lies elsewhere.
   } last_region_;
   Succession payloads_;
   ReceiveQueue receives_;

@@ -12,6 +12,8 @@ namespace {
 constexpr std::uint32_t slots_to_look_ahead = 4;
 /// A poll that waits for a longer reply would only keep its sender from writing it.
 constexpr std::uint32_t most_foreseen_bytes = 256;
+/// More would fill the core's queue of misses, and so hold up the poll.
+constexpr std::uint32_t most_prefetched_bytes = 2048;
 constexpr std::uint32_t slots_per_report = 16;
 
 /// The header of a send that lies in its slot and has nothing to it, under `plain_send_mask`.
@@ -30,15 +32,24 @@ inline void Responder::prefetch_payload(std::uint32_t position) const noexcept {
   Slot& slot = inbox_.slot(position);
   const Packet packet =
       unpack(slot, std::bit_cast<Header>(slot.header.load(std::memory_order_relaxed)));
-  prefetch_for_load(range_of(packet.payload, std::min(packet.bytes, 2048U)));
+  prefetch_for_load(range_of(packet.payload, std::min(packet.bytes, most_prefetched_bytes)));
 }
 
-/// A write with an immediate whose bytes the requester has checked and put in place.
+/// They then travel while the completion makes its way to the program.
+inline void Responder::prefetch_written(Header header) const noexcept {
+  if (header.operation != Operation::write || (header.flags & Header::with_immediate) == 0) return;
+  prefetch_for_load(
+      {inbox_.slot(position_).address, std::min(header.length, most_prefetched_bytes)});
+}
+
+/// A write with an immediate that has no bytes, or whose bytes the requester has checked and put in
+/// place.
 inline bool Responder::is_notice_of_write(Header header, const Slot& slot) const noexcept {
-  constexpr unsigned wanted = Header::with_immediate | Header::staged;
-  return header.operation == Operation::write && (header.flags & wanted) == wanted &&
-         slot.fragment.offset == header.length && slot.fragment.bytes == 0 &&
-         (inbox_.terms.rights.load(std::memory_order_relaxed) & remote_write) != 0;
+  const bool is_placed = (header.flags & Header::staged) != 0
+                             ? slot.fragment.offset == header.length && slot.fragment.bytes == 0
+                             : header.length == 0;
+  return header.operation == Operation::write && (header.flags & Header::with_immediate) != 0 &&
+         is_placed && (inbox_.terms.rights.load(std::memory_order_relaxed) & remote_write) != 0;
 }
 
 [[gnu::always_inline]] inline bool Responder::may_deliver() noexcept {
@@ -136,10 +147,13 @@ bool Responder::deliver_answer(Header header) noexcept {
 
 [[gnu::noinline]] bool Responder::deliver_staged_answer(Header header) noexcept {
   if (header.length - 1 >= Lookahead::brief_bytes) return false;
-  if (header.operation == Operation::write) {
-    prefetch_for_load({inbox_.slot(position_).address, header.length});
-  }
+  prefetch_written(header);
   return deliver_alone(header);
+}
+
+void Responder::deliver_stream(Header first) noexcept {
+  if (first.length > Lookahead::brief_bytes) prefetch_written(first);
+  advance(false);
 }
 
 [[gnu::always_inline]] inline bool Responder::deliver_alone(Header header) noexcept {
