@@ -17,8 +17,8 @@ class Collectives : public JobTest {
  protected:
   /// In bytes: either side of each change of protocol or algorithm, as far as the job can afford.
   static std::vector<std::size_t> sizes_for(const Node& node) {
-    std::vector<std::size_t> sizes = {0,    1,    8,    248,   249,   992,  993,
-                                      3968, 3969, 5000, 32768, 32776, 70001};
+    std::vector<std::size_t> sizes = {0,   1,    8,    24,   25,    256,   257,  768,
+                                      769, 4096, 4097, 5000, 32768, 32776, 70001};
     if (node.size() <= 5) sizes.push_back((std::size_t{4} << 16) * node.size() + 65544);
     return sizes;
   }

@@ -53,8 +53,8 @@ struct Label {
 
 /// One short message between two ranks. Eight bytes of payload make 16 on the wire.
 struct Letter {
-  static constexpr std::size_t wire_bytes = 256;
-  static constexpr std::size_t max_bytes = wire_bytes - sizeof(Label::word);
+  static constexpr std::size_t max_bytes = 256;
+  static constexpr std::size_t wire_bytes = sizeof(Label::word) + max_bytes;
 
   void assign(Label new_label, std::span<const std::byte> from) noexcept {
     label = new_label;

@@ -51,7 +51,7 @@ inline void receive_letters(Team& team, const Incoming& in) {
 /// Up to here, a message goes as letters. A longer one is written in chunks as its receiver grants
 /// room for them, which costs more where ranks must wait their turn on a core.
 inline std::size_t most_letter_bytes(const Team& team) noexcept {
-  return (team.prefers_star() ? 16 : 4) * Letter::max_bytes;
+  return (team.prefers_star() ? 16 : 3) * Letter::max_bytes;
 }
 
 void transfer_chunks(Team& team, const Outgoing& out, const Incoming& in);
