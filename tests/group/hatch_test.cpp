@@ -72,6 +72,9 @@ TEST_F(HatchSides, DoNotAnswerAnOfferThatWasWithdrawn) {
   Payload payload{1};
   EXPECT_FALSE(first.swap(label, 8, payload, never));
   EXPECT_FALSE(second.swap(label, 8, payload, never));
+  const auto fail = []() -> bool { throw std::bad_alloc(); };
+  EXPECT_THROW(static_cast<void>(first.swap(label, 8, payload, fail)), std::bad_alloc);
+  EXPECT_FALSE(second.swap(label, 8, payload, never));
 }
 
 // A round may hold several swaps, so only the serial number tells the next offer from one's own.

@@ -73,11 +73,11 @@ bool MessengerCore::advance(StartedReceive& receive) {
 }
 
 // A failure lasts, so the operation's own wait will meet it again and report it.
-void MessengerCore::advance_started(bool may_poll) noexcept {
+void MessengerCore::advance_started() noexcept {
   dispatch();
   try {
-    if (started_send_) advance(*started_send_, may_poll);
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    if (started_send_) advance(*started_send_, false);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
   }
   try {
     // Any other message can wait whole in the area, where cancelling will not lose it.
@@ -89,7 +89,7 @@ void MessengerCore::advance_started(bool may_poll) noexcept {
 void MessengerCore::start_send(messaging::Outgoing message) {
   sender.claim();
   started_send_ = {message};
-  advance_started(true);
+  advance_started();
 }
 
 bool MessengerCore::wait_for_send(Deadline deadline) {

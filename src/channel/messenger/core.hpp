@@ -22,7 +22,7 @@ class MessengerCore {
     for (bool is_last = false;;) {
       const std::uint64_t seen = link.progress();
       if (attempt(!is_last)) return true;
-      if (started_send_ || started_receive_) advance_started(false);
+      if (started_send_ || started_receive_) advance_started();
       if (is_last) return false;
       if (deadline == no_wait) {
         link.poll();
@@ -41,7 +41,6 @@ class MessengerCore {
     if (link.has_arrival() || !receiver.is_starved() || started_send_) return false;
     const std::uint64_t seen = link.progress();
     sender.flush();
-    sender.tidy();
     receiver.tidy();
     return link.wait(seen, deadline);
   }
@@ -49,7 +48,6 @@ class MessengerCore {
   /// Hands every arrival to its direction. A violation ends the channel.
   void dispatch() noexcept {
     if (link.has_arrival()) dispatch_arrivals();
-    sender.tidy();
     receiver.tidy();
   }
 
@@ -83,7 +81,7 @@ class MessengerCore {
 
   void dispatch_arrivals() noexcept;
   void meet_peer();
-  void advance_started(bool may_poll) noexcept;
+  void advance_started() noexcept;
   bool advance(StartedSend& send, bool may_poll);
   bool advance(StartedReceive& receive);
 

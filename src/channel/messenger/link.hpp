@@ -9,7 +9,6 @@
 #include <verbena/channel/channel.hpp>
 #include <verbena/channel/message.hpp>
 
-#include "channel/messenger/staging.hpp"
 #include "channel/messenger/wire.hpp"
 
 namespace verbena::detail {
@@ -32,13 +31,13 @@ class MessengerLink {
   std::size_t room() const noexcept { return core_.sends.room(); }
   bool has_room() const noexcept { return core_.sends.posted < core_.sends.limit; }
   std::size_t inline_bytes() const noexcept { return core_.max_inline_bytes_; }
-  messaging::Staging& staging() noexcept { return staging_; }
-  Sequence completed() const noexcept { return core_.sends.completed; }
+  std::span<std::byte> staging() noexcept { return {local_.data(), greeting_.ring_bytes}; }
 
   /// Whether `write_unregistered` can take these bytes, and would be done with them at once.
   bool reads_in_passing(std::span<const std::byte> bytes) const noexcept {
-    return fits(reinterpret_cast<std::uintptr_t>(bytes.data()) - any_memory_.raw().address,
-                bytes.size(), bytes_read_in_passing_);
+    const RawSlice& range = any_memory_.raw();
+    return fits(reinterpret_cast<std::uintptr_t>(bytes.data()) - range.address, bytes.size(),
+                range.bytes);
   }
 
   void aim_at(const messaging::Greeting& peer) noexcept;
@@ -75,16 +74,12 @@ class MessengerLink {
     if (is_open()) core_.ask_for_completion(Operation::send, request);
     return false;
   }
-  /// Polls for a write, which on the embedded device has mostly ended during its post.
-  void glance_at(Sequence request) {
+  /// Polls for a request, briefly, and else ends the channel. Returns whether it succeeded.
+  bool settle(Sequence request) noexcept {
     if (request > core_.sends.completed && is_open() &&
         !core_.poll_for(Operation::write, request)) {
       core_.reactor().poll();
     }
-  }
-  /// Polls for a request, briefly, and else ends the channel. Returns whether it succeeded.
-  bool settle(Sequence request) noexcept {
-    glance_at(request);
     return request <= core_.sends.completed || settle_slowly(request);
   }
 
@@ -167,9 +162,6 @@ class MessengerLink {
   Buffer<std::byte> area_;
   /// The whole address space, or nothing.
   Region<const std::byte> any_memory_;
-  /// As much of that as the caller may be asked to lend.
-  std::size_t bytes_read_in_passing_ = 0;
-  messaging::Staging staging_;
   Channel channel_;  // Last, so that it has closed before its memory goes.
 };
 

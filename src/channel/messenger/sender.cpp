@@ -21,7 +21,9 @@ Outgoing part_of(const Outgoing& message, std::size_t offset, std::size_t bytes)
 }  // namespace
 
 Sender::Sender(detail::MessengerLink& link) noexcept
-    : link_(link), terms_(agree(link.greeting(), link.greeting())) {}
+    : link_(link),
+      staging_(link.staging(), link.channel().pd().context().device().is_embedded()),
+      terms_(agree(link.greeting(), link.greeting())) {}
 
 void Sender::open(const Greeting& peer, Terms terms) noexcept {
   link_.aim_at(peer);
@@ -74,7 +76,7 @@ bool Sender::admit(std::size_t bytes) {
 
 bool Sender::has_room_for(std::size_t bytes, bool staged) {
   return has_frame() && window_.fits(bytes) &&
-         (!staged || link_.has_completed(link_.staging().obstacle(bytes)));
+         (!staged || link_.has_completed(staging_.obstacle(bytes)));
 }
 
 void Sender::claim() {
@@ -133,13 +135,9 @@ Sender::Way Sender::way_of(const Outgoing& message) const noexcept {
 [[gnu::flatten]] bool Sender::send_promptly(std::span<const std::byte> message) {
   if (message.size() >= whole_limit_) return false;
   const Outgoing outgoing{message, nullptr, true};
-  // The two usual ways are named, so that each is compiled by itself.
-  if (message.size() > short_bytes && !is_worth_splitting(message.size())) {
-    const Way way = way_of(outgoing);
-    if (way == Way::inlined) return send_run(outgoing, Way::inlined, false);
-    if (way == Way::unregistered) return send_run(outgoing, Way::unregistered, false);
-  }
-  return send_whole(outgoing);
+  const bool is_usual =
+      !is_worth_splitting(message.size()) && way_of(outgoing) == Way::unregistered;
+  return is_usual ? send_run(outgoing, Way::unregistered, false) : send_whole(outgoing);
 }
 
 [[gnu::flatten, gnu::noinline]] bool Sender::send_whole(const Outgoing& message) {
@@ -155,8 +153,8 @@ Sender::Way Sender::way_of(const Outgoing& message) const noexcept {
 inline bool Sender::send_run(const Outgoing& message, Way way, bool may_split) {
   const std::size_t size = message.bytes.size();
   if (!has_room_for(size, way == Way::staged)) return false;
-  std::byte* const stage = stage_for(size, way);
   const std::size_t offset = window_.place(size);
+  std::byte* const stage = staging_.next(size).data();
   Tag tag{Kind::message, static_cast<std::uint32_t>(size)};
   std::size_t done = 0;
   do {
@@ -165,12 +163,11 @@ inline bool Sender::send_run(const Outgoing& message, Way way, bool may_split) {
     const bool splits =
         may_split && is_worth_splitting(rest) && window_.frames_left() > 1 && link_.room() > 1;
     const std::size_t bytes = splits ? piece_bytes_ : rest;
-    send_piece(part_of(message, done, bytes), way, stage != nullptr ? stage + done : nullptr,
-               offset + done, tag);
+    send_piece(part_of(message, done, bytes), way, stage + done, offset + done, tag);
     tag = {Kind::piece};
     done += bytes;
   } while (done < size);
-  take_memory_back(way, message.may_poll);
+  if (way == Way::unregistered) take_memory_back();
   return true;
 }
 
@@ -179,8 +176,7 @@ bool Sender::send_large(const Outgoing& message) {
   const auto try_piece = [this](const Outgoing& piece, Way way, Kind kind) {
     const std::size_t bytes = piece.bytes.size();
     if (!has_room_for(bytes, way == Way::staged)) return false;
-    std::byte* const stage = stage_for(bytes, way);
-    send_piece(piece, way, stage, window_.place(bytes), {kind});
+    send_piece(piece, way, staging_.next(bytes).data(), window_.place(bytes), {kind});
     return true;
   };
   if (!current_) {
@@ -199,7 +195,7 @@ bool Sender::send_large(const Outgoing& message) {
     if (!try_piece(part_of(message, posted_bytes_, bytes), way, Kind::piece)) break;
     posted_bytes_ += bytes;
   }
-  if (posted_bytes_ != posted_before) take_memory_back(way, message.may_poll);
+  if (way == Way::unregistered && posted_bytes_ != posted_before) take_memory_back();
   return posted_bytes_ == size;
 }
 
@@ -223,19 +219,12 @@ void Sender::send_piece(const Outgoing& piece, Way way, std::byte* stage, std::s
 
 void Sender::post_staged(std::span<const std::byte> run, std::size_t offset, Tag tag) {
   window_.take_frame();
-  Staging& staging = link_.staging();
-  last_frame_ = staging.is_on_heap(run) ? link_.write_unregistered(run, offset, tag)
-                                        : link_.write(run, offset, tag, staging.ends_segment(run));
-  staging.use(run, last_frame_);
+  last_frame_ = link_.write(run, offset, tag, staging_.ends_segment(run));
+  staging_.use(run, last_frame_);
 }
 
-void Sender::take_memory_back(Way way, bool may_poll) {
-  if (way == Way::unregistered) {
-    if (!link_.settle(last_frame_)) link_.throw_ended(sending);
-  } else if (way == Way::staged && may_poll && link_.staging().has_heap()) {
-    link_.glance_at(last_frame_);
-    tidy();
-  }
+void Sender::take_memory_back() {
+  if (!link_.settle(last_frame_)) link_.throw_ended(sending);
 }
 
 bool Sender::cancel() noexcept {
@@ -264,7 +253,7 @@ std::optional<std::span<std::byte>> Sender::reserve(std::size_t bytes) {
   } else {
     send_pack();
     if (!has_room_for(bytes, true)) return std::nullopt;
-    reservation_ = link_.staging().next(bytes);
+    reservation_ = staging_.next(bytes);
   }
   short_limit_ = quick_pack_limit_ = whole_limit_ = 0;
   return reservation_;
@@ -275,17 +264,15 @@ void Sender::commit(std::size_t bytes) {
     throw link_.error(Errc::invalid_argument, sending, "there is no reservation to commit",
                       "Commit before any other sending call, and within the same batch.");
   }
-  const std::span<std::byte> reserved = *reservation_;
-  if (bytes > reserved.size()) {
-    throw link_.error(
-        Errc::out_of_range, sending,
-        fmt::format("{} bytes were committed, and {} reserved", bytes, reserved.size()));
+  const std::size_t reserved = reservation_->size();
+  if (bytes > reserved) {
+    throw link_.error(Errc::out_of_range, sending,
+                      fmt::format("{} bytes were committed, and {} reserved", bytes, reserved));
   }
   admit(bytes);
   if (!pack_.empty()) return finish_record(bytes);
-  post_staged(reserved.first(bytes), window_.place(bytes),
+  post_staged(staging_.next(reserved).first(bytes), window_.place(bytes),
               {Kind::message, static_cast<std::uint32_t>(bytes)});
-  take_memory_back(Way::staged, true);
 }
 
 void Sender::begin_batch() noexcept {
@@ -304,7 +291,7 @@ bool Sender::make_room_in_pack(std::size_t bytes) {
   if (pack_has_room(bytes)) return true;
   send_pack();
   if (!has_room_for(pack_bytes_, true)) return false;
-  pack_ = link_.staging().next(pack_bytes_);
+  pack_ = staging_.next(pack_bytes_);
   return true;
 }
 

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "channel/messenger/link.hpp"
+#include "channel/messenger/staging.hpp"
 #include "channel/messenger/wire.hpp"
 #include "os/copy.hpp"
 
@@ -68,12 +69,6 @@ class Sender {
   /// Sends the open pack, unless a reservation lies in it. A failure shows in the next call.
   void flush() noexcept;
 
-  /// Frees the staging's heap memory, if that is done with.
-  void tidy() noexcept {
-    if (link_.staging().has_heap() && !reservation_)
-      link_.staging().release_heap(link_.completed());
-  }
-
   /// Returns true once the end has reached the peer.
   bool shutdown();
 
@@ -105,12 +100,8 @@ class Sender {
   /// `stage` is the run of the staging ring to use, if that is the way.
   void send_piece(const Outgoing& piece, Way way, std::byte* stage, std::size_t offset, Tag tag);
   void post_staged(std::span<const std::byte> run, std::size_t offset, Tag tag);
-  /// Follows the last frame of a call. It returns once the device has read what went the
-  /// unregistered way.
-  void take_memory_back(Way way, bool may_poll);
-  std::byte* stage_for(std::size_t bytes, Way way) {
-    return way == Way::staged ? link_.staging().next(bytes).data() : nullptr;
-  }
+  /// Returns once the device has read what went the unregistered way.
+  void take_memory_back();
 
   bool goes_in_pack(std::size_t bytes) const noexcept {
     return batches_ != 0 && bytes <= pack_bytes_ / 8;
@@ -141,6 +132,7 @@ class Sender {
   std::size_t pack_bytes_ = 0;
   unsigned batches_ = 0;
 
+  Staging staging_;
   Terms terms_;
   std::size_t piece_bytes_ = 0;
 

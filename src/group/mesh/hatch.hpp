@@ -47,7 +47,13 @@ class Hatch {
     word(state_word).store(offer, std::memory_order_release);
 
     for (bool stays = true; stays;) {
-      stays = is_patient();
+      try {
+        stays = is_patient();
+      } catch (...) {
+        std::uint64_t found = offer;
+        change_state(found, vacant);
+        throw;
+      }
       if (std::uint64_t found = offer; !change_state(found, stays ? offer : vacant)) {
         payload = load(first_of_answer);
         return true;

@@ -80,8 +80,12 @@ class Team {
   /// It succeeds at both or at neither, and waits for some microseconds at most.
   template <class Use>
   bool try_swap(std::size_t member, std::span<const std::byte> mine, Use&& use) {
-    Hatch& hatch = mesh_.hatch(members_[member].in_job);
-    if (!hatch || mine.size() > Hatch::max_bytes || error_ || !job_->errands.empty()) return false;
+    const Rank peer = members_[member].in_job;
+    Hatch& hatch = mesh_.hatch(peer);
+    if (!hatch || mine.size() > Hatch::max_bytes || error_ || !job_->errands.empty() ||
+        mesh_.has_failed(peer) || find_letter(member, Kind::data)) {
+      return false;
+    }
     Hatch::Payload payload{};
     os::copy(reinterpret_cast<std::byte*>(payload.data()), mine);
     std::optional<Deadline> limit;
