@@ -194,6 +194,34 @@ TEST_F(ShmQuickPost, AChainThatGoesRoundIsTakenAtItsWordEachTime) {
   }
 }
 
+// A new queue may get the entries of an old one from the allocator.
+TEST(ShmFirstLap, NoReceiveIsTakenOnTrust) {
+  ChildProcess untouched([](SideChannel& /*parent*/) {
+    const auto pd = open_shm0();
+    const auto other_pd = pd.context().allocate_pd();
+    auto own = pd.allocate(32);
+    auto foreign = other_pd.allocate(16);
+    const QueuePairOptions options{.receive_depth = 100, .receive_sges = 2};
+    for (int i = 0; i < 4; ++i) {
+      const auto [first, second] = loopback(other_pd, options);
+      for (const End<>* end : {&first, &first, &second, &second}) end->receive(foreign);
+    }
+    const auto [sender, receiver] = loopback(pd, options);
+    std::array sges{own.slice(0, 8).raw().sge(), own.slice(8, 8).raw().sge(),
+                    foreign.all().raw().sge()};
+    ibv_recv_wr second{.sg_list = &sges[2], .num_sge = 1};
+    ibv_recv_wr first{.next = &second, .sg_list = sges.data(), .num_sge = 2};
+    ibv_recv_wr* refused = nullptr;
+    ASSERT_EQ(::ibv_post_recv(receiver.qp.native(), &first, &refused), 0);
+    ASSERT_EQ(sender.run(RcRequest<>().send(own.slice(16, 8))), Status::success);
+    ASSERT_TRUE(receiver.next().ok());
+    sender.post(RcRequest<>().send(own.slice(16, 8)).flags(SendFlags::signaled));
+    EXPECT_EQ(receiver.next().status(), Status::local_protection);
+    EXPECT_NE(sender.next().status(), Status::success);
+  });
+  untouched.join();
+}
+
 // Small sends leave it to the next long one to note that they hold none of the staging area.
 TEST_F(ShmQuickPost, LongSendsAmongSmallOnesDoNotOverwriteEachOther) {
   constexpr std::uint32_t most = 400;

@@ -168,7 +168,9 @@ void Responder::call_requester() noexcept {
     return entry != entries.end() && request != nullptr && request->num_sge == 1;
   };
   // Most programs go round a ring of buffers. What was checked and advertised a lap ago stands.
-  if (receives_.posted() - region.first_receive > inbox_.terms.receive_mask && floor != 0) {
+  const bool has_gone_round =
+      region.end != 0 && receives_.posted() - region.first_receive > inbox_.terms.receive_mask;
+  if (has_gone_round && floor != 0) {
     for (; has_more(); ++entry, request = request->next) {
       const ibv_sge sge = load_by_field(*request->sg_list);
       if (sge.length < floor || !entry->is_ready_for(sge)) break;
