@@ -65,6 +65,8 @@ struct ControlTable {
   /// A number that changes whenever a poll of the queue has served a peer, or moved a long message
   /// on, which makes no completion. It never changes on a device that serves them by itself.
   std::uint32_t (*served_by_polls)(ibv_cq* queue);
+  /// Whether the device knows the flag in long_inline.hpp.
+  bool (*has_long_inline)(ibv_context* context);
   /// The line of an RC queue pair that has reached its peer, or null if the device has none to
   /// give. It lasts until this queue pair is reset or destroyed, whatever becomes of the other.
   CommonLine* (*common_line)(ibv_qp* queue_pair);

@@ -43,7 +43,7 @@ struct Settings {
   /// Counts registrations against `RLIMIT_MEMLOCK`, as a device that pins pages does.
   bool pins_memory = false;
   /// Off leaves what every device has: no windows, XRC, device memory, timestamps, wide atomics,
-  /// or extended post and poll calls.
+  /// long inline data, or extended post and poll calls.
   bool optional_features = true;
 
   /// Copies as it would between distant cores, instead of measuring which way is faster.

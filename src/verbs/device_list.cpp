@@ -74,6 +74,7 @@ constexpr abi::ControlTable libibverbs = {
     .allocate = map_pages,
     .deallocate = unmap_pages,
     .served_by_polls = [](ibv_cq*) { return 0U; },
+    .has_long_inline = [](ibv_context*) { return false; },
     .common_line = [](ibv_qp*) -> abi::CommonLine* { return nullptr; },
 };
 

@@ -61,8 +61,7 @@ std::optional<std::size_t> insist(const Receipt& receipt, const MessengerLink* l
       receipt.size);
 }
 
-bool MessengerCore::advance(StartedSend& send, bool may_poll) {
-  send.message.may_poll = may_poll;
+bool MessengerCore::advance(StartedSend& send) {
   return send.is_done = send.is_done || sender.advance(send.message);
 }
 
@@ -76,7 +75,7 @@ bool MessengerCore::advance(StartedReceive& receive) {
 void MessengerCore::advance_started() noexcept {
   dispatch();
   try {
-    if (started_send_) advance(*started_send_, false);
+    if (started_send_) advance(*started_send_);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
   }
   try {
@@ -94,9 +93,9 @@ void MessengerCore::start_send(messaging::Outgoing message) {
 
 bool MessengerCore::wait_for_send(Deadline deadline) {
   StartedSend& send = started_send_.value();  // NOLINT(bugprone-unchecked-optional-access)
-  persist(deadline, [&](bool may_poll) {
+  persist(deadline, [&] {
     dispatch();
-    return advance(send, may_poll);
+    return advance(send);
   });
   return send.is_done;
 }
@@ -115,7 +114,7 @@ void MessengerCore::start_receive(std::span<std::byte> into) {
 
 Receipt MessengerCore::wait_for_receive(Deadline deadline) {
   StartedReceive& receive = started_receive_.value();  // NOLINT(bugprone-unchecked-optional-access)
-  persist(deadline, [&](bool /*may_poll*/) {
+  persist(deadline, [&] {
     dispatch();
     return advance(receive);
   });

@@ -15,13 +15,12 @@ class MessengerCore {
   MessengerCore(Channel channel, const MessengerOptions& options);
 
   /// Repeats `attempt` whenever a completion comes, until it returns true or the deadline passes.
-  /// It is told whether it may poll: the last attempt must follow the last poll, which is what
-  /// `Messenger::progress` promises.
+  /// The last attempt follows the last poll, which is what `Messenger::progress` promises.
   template <class Attempt>
   bool persist(Deadline deadline, Attempt attempt) {
     for (bool is_last = false;;) {
       const std::uint64_t seen = link.progress();
-      if (attempt(!is_last)) return true;
+      if (attempt()) return true;
       if (started_send_ || started_receive_) advance_started();
       if (is_last) return false;
       if (deadline == no_wait) {
@@ -82,7 +81,7 @@ class MessengerCore {
   void dispatch_arrivals() noexcept;
   void meet_peer();
   void advance_started() noexcept;
-  bool advance(StartedSend& send, bool may_poll);
+  bool advance(StartedSend& send);
   bool advance(StartedReceive& receive);
 
   std::optional<StartedSend> started_send_;

@@ -6,8 +6,9 @@
 #include <bit>
 #include <ranges>
 
+#include "abi/long_inline.hpp"
 #include "channel/checked.hpp"
-#include "verbs/any_memory.hpp"
+#include "verbs/state.hpp"
 
 namespace verbena::detail {
 namespace {
@@ -44,7 +45,7 @@ Channel& vetted(Channel& channel, const MessengerOptions& options) {
 }
 
 /// The embedded device holds only some hundreds of frames for a peer that is stopped. One more
-/// would have to wait, and with it the caller whose memory it reads.
+/// would have to wait, as a snapshot.
 std::size_t receives_to_keep(const Channel& channel) {
   const std::size_t most = channel.pd().context().device().is_embedded() ? 256 : 4096;
   return std::min(channel.receive_depth(), most);
@@ -79,8 +80,11 @@ MessengerLink::MessengerLink(Channel channel, const MessengerOptions& options)
                .area_address = area.address(),
                .max_message_bytes = options.max_message_bytes};
 
-  any_memory_ = register_any_memory(channel_.pd());
-  staging_ = {local_.slice(0, ring), !any_memory_.empty()};
+  if (const Context& context = channel_.pd().context();
+      calls(context).has_long_inline(context.native())) {
+    inline_write_flags_ |= abi::send_long_inline;
+    most_inline_write_bytes_ = ring;
+  }
 
   // Handles of earlier receives take their results now, so that no later post need ask.
   for (Sequence i = 0; i <= core_.arrival_mask_; ++i) core_.arrival(i).vacate();
@@ -107,22 +111,18 @@ std::span<const std::byte> MessengerLink::peer_greeting() const noexcept {
 void MessengerLink::aim_at(const Greeting& peer) noexcept {
   peer_area_ = peer.area();
   write_.wr.rdma.rkey = empty_write_.wr.rdma.rkey = peer.area_key;
-  // A request that has to wait for a receive would hold on to the caller's memory.
-  if (peer.frames > most_control_frames + longest_receive_chain) {
-    bytes_read_in_passing_ = any_memory_.size();
-  }
 }
 
-Sequence MessengerLink::post_write(std::span<const std::byte> from, std::uint32_t key,
-                                   std::size_t offset, messaging::Tag tag, bool signal) {
+Sequence MessengerLink::write(std::span<const std::byte> from, std::size_t offset,
+                              messaging::Tag tag, bool signal) {
   // A probe may have taken the place that a pack or a reservation was counting on.
   if (!has_room()) [[unlikely]] {
     core_.make_room(Operation::write, 1, {});
   }
   sge_ = {reinterpret_cast<std::uintptr_t>(from.data()), static_cast<std::uint32_t>(from.size()),
-          key};
+          local_key_};
   ibv_send_wr& request = from.empty() ? empty_write_ : write_;
-  request.send_flags = from.size() - 1 < inline_bytes() ? unsigned{IBV_SEND_INLINE} : 0;
+  request.send_flags = !from.empty() && inlines_write(from.size()) ? inline_write_flags_ : 0;
   request.imm_data = htobe32(tag.encode());
   request.wr.rdma.remote_addr = peer_area_.address() + offset;
   const Sequence sequence = core_.number(request, Operation::write, signal);
@@ -138,7 +138,8 @@ Sequence MessengerLink::write_in_place(Slice<const std::byte> from, std::size_t 
                                       {.immediate = tag.encode(), .signal = true}, {});
 }
 
-bool MessengerLink::settle_slowly(Sequence request) noexcept {
+bool MessengerLink::settle(Sequence request) noexcept {
+  if (request <= core_.sends.completed) return true;
   try {
     core_.await(Operation::send, request, settling_time);
     return true;

@@ -33,12 +33,8 @@ class MessengerLink {
   std::size_t inline_bytes() const noexcept { return core_.max_inline_bytes_; }
   std::span<std::byte> staging() noexcept { return {local_.data(), greeting_.ring_bytes}; }
 
-  /// Whether `write_unregistered` can take these bytes, and would be done with them at once.
-  bool reads_in_passing(std::span<const std::byte> bytes) const noexcept {
-    const RawSlice& range = any_memory_.raw();
-    return fits(reinterpret_cast<std::uintptr_t>(bytes.data()) - range.address, bytes.size(),
-                range.bytes);
-  }
+  /// Whether a write of so many bytes can come from any memory, and is done with it at once.
+  bool inlines_write(std::size_t bytes) const noexcept { return bytes <= most_inline_write_bytes_; }
 
   void aim_at(const messaging::Greeting& peer) noexcept;
 
@@ -56,16 +52,9 @@ class MessengerLink {
     ChannelCore::count(core.counters_, Operation::send, message.size());
     core.ring(send_);
   }
-  /// From the staging ring, or up to `inline_bytes()` from any memory.
+  /// From the staging ring, unless it `inlines_write`.
   Sequence write(std::span<const std::byte> from, std::size_t offset, messaging::Tag tag,
-                 bool signal = false) {
-    return post_write(from, local_key_, offset, tag, signal);
-  }
-  /// The memory is the device's until the request completes.
-  Sequence write_unregistered(std::span<const std::byte> from, std::size_t offset,
-                              messaging::Tag tag) {
-    return post_write(from, any_memory_.raw().region->lkey, offset, tag, true);
-  }
+                 bool signal = false);
   Sequence write_in_place(Slice<const std::byte> from, std::size_t offset, messaging::Tag tag);
 
   /// If not, it sees to it that a completion will tell.
@@ -74,14 +63,8 @@ class MessengerLink {
     if (is_open()) core_.ask_for_completion(Operation::send, request);
     return false;
   }
-  /// Polls for a request, briefly, and else ends the channel. Returns whether it succeeded.
-  bool settle(Sequence request) noexcept {
-    if (request > core_.sends.completed && is_open() &&
-        !core_.poll_for(Operation::write, request)) {
-      core_.reactor().poll();
-    }
-    return request <= core_.sends.completed || settle_slowly(request);
-  }
+  /// Waits for a request, briefly, and else ends the channel. Returns whether it succeeded.
+  bool settle(Sequence request) noexcept;
 
   // In.
 
@@ -132,9 +115,6 @@ class MessengerLink {
   std::byte* slot(Sequence receive) const noexcept {
     return slots_ + (receive & slot_mask_) * messaging::short_bytes;
   }
-  Sequence post_write(std::span<const std::byte> from, std::uint32_t key, std::size_t offset,
-                      messaging::Tag tag, bool signal);
-  bool settle_slowly(Sequence request) noexcept;
 
   ChannelCore& core_;
   Sequence taken_;
@@ -144,6 +124,8 @@ class MessengerLink {
   Sequence slot_mask_;
   std::byte* slots_ = nullptr;
   std::uint32_t local_key_ = 0;
+  unsigned inline_write_flags_ = IBV_SEND_INLINE;
+  std::size_t most_inline_write_bytes_ = inline_bytes();
   ibv_sge sge_{};
   ibv_send_wr send_{.sg_list = &sge_, .num_sge = 1, .opcode = IBV_WR_SEND};
   ibv_send_wr write_{.sg_list = &sge_, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE_WITH_IMM};
@@ -160,8 +142,6 @@ class MessengerLink {
   /// The staging ring, and a slot for each receive.
   Buffer<std::byte> local_;
   Buffer<std::byte> area_;
-  /// The whole address space, or nothing.
-  Region<const std::byte> any_memory_;
   Channel channel_;  // Last, so that it has closed before its memory goes.
 };
 

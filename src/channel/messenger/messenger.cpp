@@ -12,9 +12,9 @@ using detail::MessengerCore;
 
 [[gnu::noinline]] bool send_slowly(MessengerCore& core, std::span<const std::byte> message,
                                    Deadline deadline) {
-  return core.persist(deadline, [&](bool may_poll) {
+  return core.persist(deadline, [&] {
     core.dispatch();
-    return core.sender.send({.bytes = message, .may_poll = may_poll});
+    return core.sender.send({message});
   });
 }
 
@@ -33,7 +33,7 @@ bool send_at_once(MessengerCore& core, std::span<const std::byte> message) {
                                          Deadline deadline) {
   messaging::Destination to{.buffer = into, .is_patient = deadline != no_wait};
   Receipt receipt;
-  core.persist(deadline, [&](bool /*may_poll*/) {
+  core.persist(deadline, [&] {
     if (const std::size_t size = core.receiver.receive_promptly(into)) {
       receipt = {Receipt::Status::message, size, into.data()};
       return true;
@@ -112,7 +112,7 @@ std::span<std::byte> Messenger::reserve(std::size_t bytes, Deadline deadline) {
 
 std::optional<std::span<std::byte>> Messenger::try_reserve(std::size_t bytes, Deadline deadline) {
   std::optional<std::span<std::byte>> room;
-  core_->persist(deadline, [&](bool /*may_poll*/) {
+  core_->persist(deadline, [&] {
     core_->dispatch();
     room = core_->sender.reserve(bytes);
     return room.has_value();
@@ -129,7 +129,7 @@ void Messenger::shutdown(Deadline deadline) {
 }
 
 bool Messenger::try_shutdown(Deadline deadline) {
-  return core_->persist(deadline, [&](bool /*may_poll*/) {
+  return core_->persist(deadline, [&] {
     core_->dispatch();
     return core_->sender.shutdown();
   });
@@ -167,7 +167,7 @@ std::optional<std::span<const std::byte>> Messenger::borrow(Deadline deadline) {
 
 Receipt Messenger::try_borrow(Deadline deadline) {
   Receipt receipt;
-  core_->persist(deadline, [&](bool /*may_poll*/) {
+  core_->persist(deadline, [&] {
     core_->dispatch();
     receipt = core_->receiver.borrow();
     return receipt.status != Receipt::Status::not_yet;

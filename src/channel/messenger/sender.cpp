@@ -15,15 +15,13 @@ constexpr std::size_t longest_piece = 64 << 10;
 constexpr std::size_t longest_pack = 8 << 10;
 
 Outgoing part_of(const Outgoing& message, std::size_t offset, std::size_t bytes) noexcept {
-  return {message.bytes.subspan(offset, bytes), message.region, message.may_poll};
+  return {message.bytes.subspan(offset, bytes), message.region};
 }
 
 }  // namespace
 
 Sender::Sender(detail::MessengerLink& link) noexcept
-    : link_(link),
-      staging_(link.staging(), link.channel().pd().context().device().is_embedded()),
-      terms_(agree(link.greeting(), link.greeting())) {}
+    : link_(link), staging_(link.staging()), terms_(agree(link.greeting(), link.greeting())) {}
 
 void Sender::open(const Greeting& peer, Terms terms) noexcept {
   link_.aim_at(peer);
@@ -58,11 +56,14 @@ void Sender::expect_idle() const {
                                 : "Call try_send with the same memory until it returns true.");
 }
 
+void Sender::drop_reservation() noexcept {
+  if (!reservation_) return;
+  reservation_.reset();
+  spare_room_.give_back();
+  review();
+}
+
 bool Sender::admit(std::size_t bytes) {
-  if (reservation_) {
-    reservation_.reset();
-    review();
-  }
   if (end_frame_) throw link_.error(Errc::channel_ended, sending, "this side has shut down");
   if (bytes > terms_.max_message_bytes) {
     throw link_.error(Errc::message_too_large, sending,
@@ -100,6 +101,7 @@ bool Sender::send(const Outgoing& message) {
 bool Sender::advance(const Outgoing& message) {
   const std::size_t size = message.bytes.size();
   if (!current_) {
+    drop_reservation();
     if (!admit(size)) return false;
     if (message.region == nullptr && goes_in_pack(size)) {
       if (!make_room_in_pack(size)) return false;
@@ -127,23 +129,20 @@ bool Sender::advance(const Outgoing& message) {
 
 Sender::Way Sender::way_of(const Outgoing& message) const noexcept {
   if (message.region != nullptr) return Way::in_place;
-  if (message.bytes.size() <= link_.inline_bytes()) return Way::inlined;
-  const bool is_direct = message.may_poll && link_.reads_in_passing(message.bytes);
-  return is_direct ? Way::unregistered : Way::staged;
+  return link_.inlines_write(message.bytes.size()) ? Way::inlined : Way::staged;
 }
 
 [[gnu::flatten]] bool Sender::send_promptly(std::span<const std::byte> message) {
   if (message.size() >= whole_limit_) return false;
-  const Outgoing outgoing{message, nullptr, true};
-  const bool is_usual =
-      !is_worth_splitting(message.size()) && way_of(outgoing) == Way::unregistered;
-  return is_usual ? send_run(outgoing, Way::unregistered, false) : send_whole(outgoing);
+  const bool is_usual = message.size() > short_bytes && link_.inlines_write(message.size()) &&
+                        !is_worth_splitting(message.size());
+  return is_usual ? send_run({message}, Way::inlined, false) : send_whole({message});
 }
 
 [[gnu::flatten, gnu::noinline]] bool Sender::send_whole(const Outgoing& message) {
-  const Way way = way_of(message);
-  if (way != Way::inlined || message.bytes.size() - 1 >= short_bytes) {
-    return send_run(message, way, true);
+  if (message.region != nullptr ||
+      message.bytes.size() - 1 >= std::min(short_bytes, link_.inline_bytes())) {
+    return send_run(message, way_of(message), true);
   }
   if (!has_frame()) return false;
   send_short(message.bytes);
@@ -167,13 +166,13 @@ inline bool Sender::send_run(const Outgoing& message, Way way, bool may_split) {
     tag = {Kind::piece};
     done += bytes;
   } while (done < size);
-  if (way == Way::unregistered) take_memory_back();
   return true;
 }
 
 bool Sender::send_large(const Outgoing& message) {
   const std::size_t size = message.bytes.size();
-  const auto try_piece = [this](const Outgoing& piece, Way way, Kind kind) {
+  const auto try_piece = [this](const Outgoing& piece, Kind kind) {
+    const Way way = way_of(piece);
     const std::size_t bytes = piece.bytes.size();
     if (!has_room_for(bytes, way == Way::staged)) return false;
     send_piece(piece, way, staging_.next(bytes).data(), window_.place(bytes), {kind});
@@ -182,20 +181,18 @@ bool Sender::send_large(const Outgoing& message) {
   if (!current_) {
     std::array<std::byte, length_bytes> length;
     store_length(length.data(), size);
-    if (!try_piece({length}, way_of({length}), Kind::large)) return false;
+    if (!try_piece({length}, Kind::large)) return false;
     current_ = message;
     posted_bytes_ = 0;
     review();
   }
 
-  const Way way = way_of(message);
-  const std::size_t posted_before = posted_bytes_;
   while (posted_bytes_ < size) {
-    const std::size_t bytes = std::min(size - posted_bytes_, piece_bytes_);
-    if (!try_piece(part_of(message, posted_bytes_, bytes), way, Kind::piece)) break;
-    posted_bytes_ += bytes;
+    const Outgoing piece =
+        part_of(message, posted_bytes_, std::min(size - posted_bytes_, piece_bytes_));
+    if (!try_piece(piece, Kind::piece)) break;
+    posted_bytes_ += piece.bytes.size();
   }
-  if (way == Way::unregistered && posted_bytes_ != posted_before) take_memory_back();
   return posted_bytes_ == size;
 }
 
@@ -209,8 +206,6 @@ void Sender::send_piece(const Outgoing& piece, Way way, std::byte* stage, std::s
   window_.take_frame();
   if (way == Way::inlined) {
     last_frame_ = link_.write(bytes, offset, tag);
-  } else if (way == Way::unregistered) {
-    last_frame_ = link_.write_unregistered(bytes, offset, tag);
   } else {
     const RawSlice raw{reinterpret_cast<std::uintptr_t>(bytes.data()), bytes.size(), piece.region};
     last_frame_ = link_.write_in_place(Slice<const std::byte>(raw), offset, tag);
@@ -219,12 +214,10 @@ void Sender::send_piece(const Outgoing& piece, Way way, std::byte* stage, std::s
 
 void Sender::post_staged(std::span<const std::byte> run, std::size_t offset, Tag tag) {
   window_.take_frame();
-  last_frame_ = link_.write(run, offset, tag, staging_.ends_segment(run));
-  staging_.use(run, last_frame_);
-}
-
-void Sender::take_memory_back() {
-  if (!link_.settle(last_frame_)) link_.throw_ended(sending);
+  // What is inlined is free again at once, so the next run takes its place.
+  const bool is_held = !link_.inlines_write(run.size());
+  last_frame_ = link_.write(run, offset, tag, is_held && staging_.ends_segment(run));
+  if (is_held) staging_.use(run, last_frame_);
 }
 
 bool Sender::cancel() noexcept {
@@ -239,6 +232,7 @@ bool Sender::cancel() noexcept {
 
 std::optional<std::span<std::byte>> Sender::reserve(std::size_t bytes) {
   expect_idle();
+  drop_reservation();
   const bool is_admitted = admit(bytes);
   if (bytes > terms_.ring_bytes) {
     throw link_.error(
@@ -253,7 +247,8 @@ std::optional<std::span<std::byte>> Sender::reserve(std::size_t bytes) {
   } else {
     send_pack();
     if (!has_room_for(bytes, true)) return std::nullopt;
-    reservation_ = staging_.next(bytes);
+    const bool is_spare = SpareRoom::suits(bytes) && link_.inlines_write(bytes);
+    reservation_ = is_spare ? spare_room_.take(bytes) : staging_.next(bytes);
   }
   short_limit_ = quick_pack_limit_ = whole_limit_ = 0;
   return reservation_;
@@ -270,9 +265,13 @@ void Sender::commit(std::size_t bytes) {
                       fmt::format("{} bytes were committed, and {} reserved", bytes, reserved));
   }
   admit(bytes);
-  if (!pack_.empty()) return finish_record(bytes);
-  post_staged(staging_.next(reserved).first(bytes), window_.place(bytes),
-              {Kind::message, static_cast<std::uint32_t>(bytes)});
+  if (!pack_.empty()) {
+    finish_record(bytes);
+  } else {
+    post_staged(reservation_->first(bytes), window_.place(bytes),
+                {Kind::message, static_cast<std::uint32_t>(bytes)});
+  }
+  drop_reservation();
 }
 
 void Sender::begin_batch() noexcept {
@@ -314,6 +313,7 @@ bool Sender::shutdown() {
   if (link_.is_open()) {
     expect_idle();
     if (!end_frame_) {
+      drop_reservation();
       if (!admit(0)) return false;
       send_pack();
       if (!link_.has_room()) return false;

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "channel/messenger/link.hpp"
+#include "channel/messenger/spare_room.hpp"
 #include "channel/messenger/staging.hpp"
 #include "channel/messenger/wire.hpp"
 #include "os/copy.hpp"
@@ -15,8 +16,6 @@ struct Outgoing {
   std::span<const std::byte> bytes;
   /// Set if the device is to read them in place.
   const RegionRecord* region = nullptr;
-  /// The sender may poll to learn that the device has read them, which can save a copy.
-  bool may_poll = false;
 };
 
 /// Turns messages into frames. Each call does all that it can without polling, and returns false
@@ -46,7 +45,7 @@ class Sender {
     return true;
   }
 
-  /// The next most common: a message of up to a ring, for which there is room. It may poll.
+  /// The next most common: a message of up to a ring, for which there is room.
   bool send_promptly(std::span<const std::byte> message);
 
   /// Begins or resumes it, and returns true once its memory is free.
@@ -77,7 +76,7 @@ class Sender {
   /// Whether a run of the area, and as much of the staging ring if wanted, can be had with a frame.
   bool has_room_for(std::size_t bytes, bool staged);
   /// How the bytes of a frame get to the device.
-  enum class Way { inlined, staged, unregistered, in_place };
+  enum class Way { inlined, staged, in_place };
   Way way_of(const Outgoing& message) const noexcept;
 
   void expect_idle() const;
@@ -100,8 +99,7 @@ class Sender {
   /// `stage` is the run of the staging ring to use, if that is the way.
   void send_piece(const Outgoing& piece, Way way, std::byte* stage, std::size_t offset, Tag tag);
   void post_staged(std::span<const std::byte> run, std::size_t offset, Tag tag);
-  /// Returns once the device has read what went the unregistered way.
-  void take_memory_back();
+  void drop_reservation() noexcept;
 
   bool goes_in_pack(std::size_t bytes) const noexcept {
     return batches_ != 0 && bytes <= pack_bytes_ / 8;
@@ -133,6 +131,7 @@ class Sender {
   unsigned batches_ = 0;
 
   Staging staging_;
+  SpareRoom spare_room_;
   Terms terms_;
   std::size_t piece_bytes_ = 0;
 

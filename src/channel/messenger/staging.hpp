@@ -14,11 +14,9 @@ namespace verbena::messaging {
 /// remembers for each of a few segments the last request that reads it.
 class Staging {
  public:
-  /// Its size is a power of two. Where requests end at once, little is gained by going all the way
-  /// round, so only a long run then leaves the first segment, and the rest need not be resident.
-  Staging(std::span<std::byte> memory, bool requests_end_at_once) noexcept
+  /// Its size is a power of two.
+  explicit Staging(std::span<std::byte> memory) noexcept
       : memory_(memory),
-        lap_bytes_(requests_end_at_once ? memory.size() / segments : memory.size()),
         segment_shift_(static_cast<unsigned>(std::countr_zero(memory.size() / segments))) {}
 
   /// The request that must have completed before `next(bytes)` is overwritten.
@@ -55,7 +53,7 @@ class Staging {
   static constexpr std::size_t alignment = 64;
 
   std::size_t start_of(std::size_t bytes) const noexcept {
-    return cursor_ + bytes <= lap_bytes_ ? cursor_ : 0;
+    return cursor_ + bytes <= memory_.size() ? cursor_ : 0;
   }
   std::size_t offset_of(std::span<const std::byte> run) const noexcept {
     return static_cast<std::size_t>(run.data() - memory_.data());
@@ -66,7 +64,6 @@ class Staging {
   }
 
   std::span<std::byte> memory_;
-  std::size_t lap_bytes_;
   unsigned segment_shift_;
   std::size_t cursor_ = 0;
   std::array<detail::Sequence, segments> readers_{};

@@ -105,6 +105,9 @@ constexpr void offer_memory_calls(abi::ControlTable& table) noexcept {
   };
   table.deallocate = [](void* memory, std::size_t) { Node::deallocate(memory); };
   table.served_by_polls = [](ibv_cq* queue) { return CompletionQueue::of(queue)->served(); };
+  table.has_long_inline = [](ibv_context* context) {
+    return Context::of(context).settings.optional_features;
+  };
   table.common_line = [](ibv_qp* qp) { return QueuePair::of(qp).common_line(); };
 }
 

@@ -12,7 +12,7 @@ inline std::byte* Requester::local_memory(unsigned flags, ibv_sge sge,
                                           unsigned rights) const noexcept {
   static std::byte nothing;
   const bool is_inline = (flags & IBV_SEND_INLINE) != 0;
-  if (is_inline && (rights != local_read || sge.length > queue_.max_inline())) [[unlikely]] {
+  if (is_inline && (rights != local_read || !queue_.takes_inline(sge.length, flags))) [[unlikely]] {
     return nullptr;
   }
   if (sge.length == 0) return &nothing;

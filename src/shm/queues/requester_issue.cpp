@@ -40,7 +40,8 @@ bool take_turn(Inbox& inbox, Node& node) {
          (queue_pair_.current_state() == IBV_QPS_RTS || partly_issued())) {
     Request& request = queue_.request(queue_.issued);
     const std::uint32_t sent_before = sent_;
-    Step step = issue(request, queue_.work(queue_.issued));
+    Work& work = queue_.work(queue_.issued);
+    Step step = issue(request, work);
     // What an unreliable queue pair cannot deliver is lost on the way, which is no error.
     if (step.kind == Step::blocked && !reliable_ && gives_up_on_delivery()) step = {Step::issued};
     if (step.kind != Step::issued) {
@@ -49,6 +50,7 @@ bool take_turn(Inbox& inbox, Node& node) {
     }
 
     any = true;
+    if (work.inline_data.size() > queue_.max_inline()) work.inline_data = std::vector<std::byte>();
     const bool awaits_peer = in_inbox_ && reliable_;
     ++queue_.issued;
     ++carried_;

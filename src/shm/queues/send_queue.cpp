@@ -113,7 +113,7 @@ void SendQueue::vet(const ibv_send_wr& request) const {
   }
   if ((request.send_flags & IBV_SEND_INLINE) != 0 && opcode.operation != Operation::malformed) {
     if (!carries_payload(opcode.operation)) refuse(EINVAL, "only sends and writes can be inline");
-    if (total_bytes(sges) > max_inline()) {
+    if (!takes_inline(total_bytes(sges), request.send_flags)) {
       refuse(EINVAL, "{} bytes are inline; the queue takes {}", total_bytes(sges), max_inline());
     }
   }

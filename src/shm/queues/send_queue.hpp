@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "abi/long_inline.hpp"
 #include "abi/wide_atomic.hpp"
 #include "shm/fabric/key_table.hpp"
 #include "shm/fabric/link.hpp"
@@ -50,7 +51,7 @@ struct Work {
   Clock::time_point not_before;
   std::variant<std::monostate, Operands, abi::WideAtomic, Destination, Binding, Invalidation>
       detail;
-  /// Both keep their capacity from one use of the entry to the next.
+  /// Both keep their capacity from one use of the entry to the next, unless the data was long.
   std::vector<ibv_sge> sges;
   std::vector<std::byte> inline_data;
 };
@@ -99,6 +100,9 @@ class SendQueue {
   }
   [[nodiscard]] std::uint32_t max_inline() const noexcept {
     return limits_.capacity.max_inline_data;
+  }
+  [[nodiscard]] bool takes_inline(std::uint64_t bytes, unsigned flags) const noexcept {
+    return bytes <= max_inline() || (flags & abi::send_long_inline) != 0;
   }
 
   /// Refuses what the queue pair cannot take. The state and the room are not its concern.

@@ -113,6 +113,12 @@ TEST_P(Messages, LongReservationsOfBothSidesKeepTheirBytesThroughOtherCalls) {
   }
 }
 
+TEST_P(Messages, AReservationHoldsNothingOfAnotherConnections) {
+  std::ranges::fill(near.reserve(default_ring, patience), std::byte{0x5a});
+  near.commit(0);
+  EXPECT_EQ(std::ranges::count(far.reserve(default_ring, patience), std::byte{0x5a}), 0);
+}
+
 TEST_P(Messages, MisusedReservationsAreRefusedAndSendNothing) {
   EXPECT_THAT([&] { return near.reserve(default_ring + 1); },
               ThrowsError(Errc::message_too_large, "ring_bytes"));
@@ -399,9 +405,11 @@ TEST_P(MessagesOnImitations, EachEndPinsAtMost256KiB) {
 }
 
 TEST_P(MessagesOnImitations, ADeviceThatReadsMemoryLate) {
-  expect_all_sizes_on({.name = "slow0", .delay = 200us});
-  const std::uint64_t count = fill_far(5000);
-  for (std::uint64_t i = 0; i < count; ++i) expect_next(5000, i);
+  for (const bool takes_snapshots : {true, false}) {
+    expect_all_sizes_on({.name = "slow0", .optional_features = takes_snapshots, .delay = 200us});
+    const std::uint64_t count = fill_far(5000);
+    for (std::uint64_t i = 0; i < count; ++i) expect_next(5000, i);
+  }
 }
 
 }  // namespace

@@ -241,6 +241,28 @@ TEST_P(MessengerPeers, AFrozenPeerCostsOnlyTimeouts) {
   EXPECT_EQ(child.receive<std::uint64_t>(), count);
 }
 
+// On shm0, two regions over one allocation make writes queue up behind what the peer has not taken.
+TEST_P(MessengerPeers, SoDoesOneThatMustCopyWhatItIsSent) {
+  constexpr std::array<std::size_t, 4> sizes{100, 5000, 20'000, 40'000};
+  ChildProcess child([&](SideChannel& parent) {
+    const auto own_pd = open_device().allocate_pd();
+    const auto memory = own_pd.allocate(64);
+    const auto alias = own_pd.register_memory(std::span(memory.data(), memory.size()));
+    Messenger messenger(channel_over(parent, own_pd));
+    messenger.send({}, patience);
+    for (const std::size_t size : sizes) {
+      EXPECT_TRUE(same(required(messenger.borrow(patience)), message_of(size)));
+    }
+    EXPECT_EQ(messenger.borrow(patience), std::nullopt);
+  });
+  Messenger messenger = messenger_over(child);
+  EXPECT_TRUE(messenger.try_borrow(patience).has_message());
+  child.stop();
+  for (const std::size_t size : sizes) messenger.send(message_of(size), patience);
+  child.resume();
+  messenger.shutdown(patience);
+}
+
 TEST_P(MessengerPeers, ARestartedPeerReconnectsAndNothingStaleIsDelivered) {
   const Secret secret = Secret::from_text("a secret of this test");
   const auto client = [&](std::uint64_t life) {
