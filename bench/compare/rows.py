@@ -71,7 +71,7 @@ def ucx(test: str, size: int, memory: str) -> Contender:
     knobs += default.knobs
     knobs.append(knob("UCX_MM_FIFO_SIZE", 64, 1024))
     if size < KIB:
-        # The least that holds a message together with UCX's headers.
+        # The least that holds a message together with UCX's 28-byte header and its tag.
         knobs.append(knob("UCX_MM_FIFO_ELEM_SIZE", (size + 36 + 63) // 64 * 64))
     else:
         knobs.append(knob("UCX_BUILTIN_MEMCPY_MIN", "1K", "inf"))
@@ -125,10 +125,10 @@ def channel_rows(sizes: list[int] | None) -> Iterator[Row]:
 
 
 def messenger_rows(sizes: list[int]) -> Iterator[Row]:
-    """A messenger has no window to choose, and its buffers are never registered."""
+    """Its buffers are never registered. A window only sets how many of them rotate, as for UCX."""
     for kind in ["lat", "bw"]:
         for size in sizes:
-            ours = replace(verbena(f"message-{kind}", size), knobs=[])
+            ours = verbena(f"message-{kind}", size)
             peers = message_peers(f"send-{kind}", size, "caller")
             yield Row(f"message-{kind}", size, "caller", ours, peers)
 

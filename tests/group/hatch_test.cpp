@@ -162,11 +162,12 @@ TEST_P(Hatches, GiveTheSameResultsAsLetters) {
     run_roomy(size, [&](Node& node) {
       std::mt19937 random(static_cast<unsigned>(node.rank()));
       const auto dawdle = [&] {
-        for (const Deadline end = random() % 2 * (random() % 8000) * 1ns; !end.expired();) {
+        const auto delay = (random() % 4 == 0 ? 98us : 0us) + random() % 4000 * 1ns;
+        for (const Deadline end = delay; !end.expired();) {
         }
       };
       Barrier split = node.make_barrier();
-      for (unsigned round = 1; round <= (on_shm0() ? 4000 / size : 20); ++round) {
+      for (unsigned round = 1; round <= (on_shm0() ? 2400 / size : 20); ++round) {
         dawdle();
         ++entered[size];
         node.barrier(patience);

@@ -16,8 +16,10 @@ using namespace std::chrono_literals;
 constexpr std::uint32_t polls_per_rest = 512;
 /// Waking costs tens of microseconds, and one sleeper delays every member.
 constexpr std::chrono::milliseconds wakeful_time = 1ms;
-/// After so long, what a hatch saves is lost in the wait.
-constexpr std::chrono::microseconds swap_time = 4us;
+/// A member that finds an offer withdrawn has moved the line in vain. After so long, that is lost
+/// in the wait.
+constexpr std::chrono::microseconds offer_time = 100us;
+constexpr std::chrono::microseconds offer_time_per_rest = 4us;
 
 }  // namespace
 
@@ -87,10 +89,18 @@ bool Team::try_end() {
 
 // Each look at a hatch takes its line from the member, who may be about to use it. Reading the
 // clock between looks leaves it there for long enough.
-bool Team::keeps_offering(std::size_t member, std::optional<Deadline>& limit) {
-  if (!limit) limit = swap_time;
+bool Team::keeps_offering(std::size_t member, std::optional<Offer>& offer) {
+  if (!offer) {
+    const auto start = Deadline::Clock::now();
+    offer = {std::min(start + offer_time, deadline_.when()), start + offer_time_per_rest};
+  }
   mesh_.poll();
-  return !find_letter(member, Kind::data) && !limit->expired();
+  const auto now = Deadline::Clock::now();
+  if (now >= offer->next_rest) {
+    ::sched_yield();
+    offer->next_rest = now + offer_time_per_rest;
+  }
+  return now < offer->end && !find_letter(member, Kind::data);
 }
 
 Team::Pace Team::first_pace() const noexcept {

@@ -77,7 +77,7 @@ class Team {
   }
 
   /// Tries to spare both members a letter of `data`, where each has as many bytes for the other.
-  /// It succeeds at both or at neither, and waits for some microseconds at most.
+  /// It succeeds at both or at neither, and does not wait for long.
   template <class Use>
   bool try_swap(std::size_t member, std::span<const std::byte> mine, Use&& use) {
     const Rank peer = members_[member].in_job;
@@ -88,8 +88,8 @@ class Team {
     }
     Hatch::Payload payload{};
     os::copy(reinterpret_cast<std::byte*>(payload.data()), mine);
-    std::optional<Deadline> limit;
-    const auto is_patient = [&] { return keeps_offering(member, limit); };
+    std::optional<Offer> offer;
+    const auto is_patient = [&] { return keeps_offering(member, offer); };
     if (!hatch.swap(label_, mine.size(), payload, is_patient)) return false;
     use(std::as_bytes(std::span(payload)).first(mine.size()));
     return true;
@@ -145,6 +145,10 @@ class Team {
     bool has_yielded = false;
     Deadline::Clock::time_point idle_since{};
   };
+  struct Offer {
+    Deadline::Clock::time_point end;
+    Deadline::Clock::time_point next_rest;
+  };
   struct Sent {
     std::size_t member;
     Ticket ticket;
@@ -158,7 +162,7 @@ class Team {
     return std::nullopt;
   }
 
-  bool keeps_offering(std::size_t member, std::optional<Deadline>& limit);
+  bool keeps_offering(std::size_t member, std::optional<Offer>& offer);
   Pace first_pace() const noexcept;
   void await_news(Pace& pace);
   void rest(Pace& pace);
