@@ -265,13 +265,16 @@ TEST_P(Collectives, SubgroupsNestAndNameAMissingRankAsTheCallerDid) {
   });
 }
 
-TEST(CollectivesOnImitations, WorkWithoutInlineDataAndUnderALockedMemoryLimit) {
-  const Imitation devices{
-      {.name = "slow0", .max_inline_bytes = 0, .pins_memory = true, .delay = 20us}};
+void expect_sums_on_a_slow_device(bool takes_snapshots, rlim_t locked_bytes) {
+  const Imitation devices{{.name = "slow0",
+                           .max_inline_bytes = 0,
+                           .pins_memory = true,
+                           .optional_features = takes_snapshots,
+                           .delay = 20us}};
   const os::ReservedPort port;
   const auto rank_body = [&](Rank rank) {
-    return [&port, rank](SideChannel&) {
-      const ScopedLimit locked(RLIMIT_MEMLOCK, 1 << 20);
+    return [&, rank](SideChannel&) {
+      const ScopedLimit locked(RLIMIT_MEMLOCK, locked_bytes);
       Node node =
           Node::join(open("slow0").allocate_pd(),
                      {.rank = rank, .size = 2, .root = loopback(port), .secret = job_secret()});
@@ -282,6 +285,15 @@ TEST(CollectivesOnImitations, WorkWithoutInlineDataAndUnderALockedMemoryLimit) {
   };
   const ChildProcess first(rank_body(0));
   const ChildProcess second(rank_body(1));
+}
+
+TEST(CollectivesOnImitations, WorkWithoutInlineDataAndUnderALockedMemoryLimit) {
+  expect_sums_on_a_slow_device(true, 1 << 20);
+}
+
+TEST(CollectivesOnImitations, StageTheirChunksWithinAMebibyteAsOnANic) {
+  constexpr rlim_t for_two_peers = 128 << 10;
+  expect_sums_on_a_slow_device(false, (1 << 20) + for_two_peers);
 }
 
 }  // namespace

@@ -80,8 +80,7 @@ MessengerLink::MessengerLink(Channel channel, const MessengerOptions& options)
                .area_address = area.address(),
                .max_message_bytes = options.max_message_bytes};
 
-  if (const Context& context = channel_.pd().context();
-      calls(context).has_long_inline(context.native())) {
+  if (has_long_inline(channel_.pd().context())) {
     inline_write_flags_ |= abi::send_long_inline;
     most_inline_write_bytes_ = ring;
   }

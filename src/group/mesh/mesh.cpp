@@ -128,14 +128,12 @@ void Mesh::probe(Rank peer) {
   RcRequest<>().write({}, {}).id(id_of(peer, Work::probe)).post_on(target.queue_pair).check();
 }
 
-void Mesh::recall_loan() {
-  while (borrower_ && poll()) {
-  }
-  if (!borrower_) return;
-  if (const std::error_code error = peers_[*borrower_].queue_pair.set_error()) {
-    detail::fail(error, "stopping a queue pair", {});
-  }
-  while (borrower_) poll();
+std::optional<Slice<const std::byte>> Mesh::as_inline(
+    std::span<const std::byte> bytes) const noexcept {
+  if (!detail::has_long_inline(pd_.context())) return std::nullopt;
+  // Any region will do, since inline data needs no key.
+  return Slice<const std::byte>(
+      RawSlice{reinterpret_cast<std::uintptr_t>(bytes.data()), bytes.size(), slots_.raw().region});
 }
 
 void Mesh::fail(Rank peer, Status status) {

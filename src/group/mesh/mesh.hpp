@@ -32,8 +32,8 @@ struct Ticket {
 struct Parcel {
   Slice<const std::byte> from;
   RemoteBytes to;
-  /// `from` is the caller's memory, and not the library's. See `Mesh::has_loan`.
-  bool is_loan = false;
+  /// `from` is from `Mesh::as_inline`.
+  bool is_inline = false;
 };
 
 /// One queue pair to every other rank of a job, apart from the user's channels, which carries the
@@ -95,10 +95,9 @@ class Mesh {
     return is_settled({peer, peers_[peer].posted}) && have_accesses_ended(peer) &&
            (!peers_[peer].is_probed || has_failed(peer));
   }
-  /// Whether the device may still read a lent parcel. There is one at a time, to an idle peer.
-  bool has_loan() const noexcept { return borrower_.has_value(); }
-  /// Makes it stop, if need be by ending that peer's queue pair.
-  void recall_loan();
+  /// Any memory as the source of parcels, if the device can inline them. Such a parcel must go to
+  /// an idle peer, and is done with its memory at once.
+  std::optional<Slice<const std::byte>> as_inline(std::span<const std::byte> bytes) const noexcept;
 
   /// Files some of what has arrived, and returns whether anything happened.
   bool poll();
@@ -133,7 +132,7 @@ class Mesh {
   void remove_sleeper(net::EventSet& sleeper) noexcept { std::erase(sleepers_, &sleeper); }
 
  private:
-  enum class Work : std::uint8_t { receive, letter, parcel, loan, probe, access };
+  enum class Work : std::uint8_t { receive, letter, parcel, probe, access };
 
   struct Queued {
     Letter letter;
@@ -179,7 +178,6 @@ class Mesh {
   std::uint32_t receive_depth_;
   std::uint32_t send_depth_;  ///< In letters. A power of two.
   bool is_draining_ = false;
-  std::optional<Rank> borrower_;
   std::uint64_t notices_ = 0;
   std::vector<std::uint64_t> used_receives_;
   Letters spare_;

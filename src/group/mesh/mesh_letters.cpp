@@ -1,5 +1,6 @@
 // The mesh's data path. Once its lists have grown, it allocates nothing.
 
+#include "abi/long_inline.hpp"
 #include "group/mesh/mesh.hpp"
 #include "verbs/failure.hpp"
 
@@ -43,11 +44,9 @@ void Mesh::post(Rank to, Label label, std::span<const std::byte> payload, const 
     request_.post_on(peer.queue_pair).check();
   } else {
     RcRequest<> write;
-    write.write(parcel->from, parcel->to)
-        .id(id_of(to, parcel->is_loan ? Work::loan : Work::parcel))
-        .flags(parcel->is_loan ? SendFlags::signaled : SendFlags::none);
+    write.write(parcel->from, parcel->to).id(id_of(to, Work::parcel));
+    if (parcel->is_inline) write.native().send_flags |= IBV_SEND_INLINE | abi::send_long_inline;
     write.chain(request_).post_on(peer.queue_pair).check();
-    if (parcel->is_loan) borrower_ = to;
   }
   ++peer.posted;
 }
@@ -96,7 +95,6 @@ bool Mesh::take_completions() {
     const Rank from = completion.id() >> 32;
     Peer& peer = peers_[from];
     const auto work = static_cast<Work>(completion.id() >> 16);
-    if (work == Work::loan) borrower_.reset();
     if (!completion.ok()) [[unlikely]] {
       any_failed = true;
     } else if (work == Work::receive) {

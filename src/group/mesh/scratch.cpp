@@ -2,17 +2,7 @@
 
 #include <algorithm>
 
-#include "verbs/any_memory.hpp"
-
 namespace verbena::group {
-
-std::optional<Slice<const std::byte>> Scratch::lend(const Mesh& mesh,
-                                                    std::span<const std::byte> bytes) {
-  if (!any_memory_) any_memory_ = detail::register_any_memory(mesh.pd());
-  if (any_memory_->empty()) return std::nullopt;
-  const auto address = reinterpret_cast<std::uintptr_t>(bytes.data());
-  return any_memory_->sub_region(address - any_memory_->raw().address, bytes.size());
-}
 
 Scratch::Staging& Scratch::staging(const Mesh& mesh) {
   if (staging_.empty()) staging_.push_back({mesh.pd().allocate(chunks * chunk_bytes)});

@@ -35,9 +35,6 @@ class Scratch {
     std::optional<Promise> promise;
   };
 
-  /// A slice of unregistered memory, on a device that can read that as cheaply.
-  std::optional<Slice<const std::byte>> lend(const Mesh& mesh, std::span<const std::byte> bytes);
-
   Staging& staging(const Mesh& mesh);
   /// After a failure, chunks may leave late or never, so what holds them is set aside until then.
   void retire_staging(const Mesh& mesh) noexcept;
@@ -47,7 +44,6 @@ class Scratch {
   void review_promises(const Mesh& mesh) noexcept;
 
  private:
-  std::optional<Region<const std::byte>> any_memory_;
   std::list<Staging> staging_;  ///< One at most.
   std::list<Staging> retired_;
   std::list<Landing> landings_;

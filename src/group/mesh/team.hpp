@@ -43,7 +43,6 @@ class Team {
       wait([this] { return try_end(); });
     } catch (const std::exception& error) {
       job_->scratch.retire_staging(mesh_);
-      mesh_.recall_loan();
       abandon(error.what());
       throw;
     }

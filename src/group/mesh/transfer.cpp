@@ -25,8 +25,8 @@ class ChunkTransfer {
 
   void run() {
     JobState& job = team_.job();
-    if (to_send_ != 0) lent_ = job.scratch.lend(job.mesh, out_.bytes);
-    if (to_send_ != 0 && !lent_) staging_ = &job.scratch.staging(job.mesh);
+    if (to_send_ != 0) inline_ = job.mesh.as_inline(out_.bytes);
+    if (to_send_ != 0 && !inline_) staging_ = &job.scratch.staging(job.mesh);
     if (to_take_ != 0) {
       const Rank sender = team_.members()[in_.member].in_job;
       landing_ = &job.scratch.promise_landing(job.mesh, {sender, team_.id()});
@@ -34,7 +34,8 @@ class ChunkTransfer {
     }
     while (sent_ < to_send_ || taken_ < to_take_) {
       team_.wait([this] { return try_send() || try_take(); });
-      team_.wait([&] { return !job.mesh.has_loan(); });
+      // Taking chunks between the sends grants their room again sooner.
+      if (job.mesh.poll()) job.run_errands();
       team_.attempt([this] { return try_take(); });
     }
     if (landing_ != nullptr) landing_->promise.reset();
@@ -63,8 +64,8 @@ class ChunkTransfer {
 
   /// Makes `next_` the next chunk, in memory that the device can read.
   bool try_prepare() {
-    if (!lent_) return !next_.empty() || try_stage();
-    next_ = lent_->slice(sent_ * chunk_bytes, length_of(sent_, out_.bytes.size()));
+    if (!inline_) return !next_.empty() || try_stage();
+    next_ = inline_->slice(sent_ * chunk_bytes, length_of(sent_, out_.bytes.size()));
     return team_.job().mesh.is_idle(team_.members()[out_.member].in_job);
   }
 
@@ -74,9 +75,9 @@ class ChunkTransfer {
       Grant room{};
       std::memcpy(&room, payload.data(), sizeof room);
       const RemoteBytes to(room.address, next_.size(), static_cast<std::uint32_t>(room.rkey));
-      const Parcel parcel{std::exchange(next_, {}), to, lent_.has_value()};
+      const Parcel parcel{std::exchange(next_, {}), to, inline_.has_value()};
       const Ticket ticket = team_.send(out_.member, Kind::chunk, {}, &parcel);
-      if (!lent_) *ticket_ = ticket;
+      if (!inline_) *ticket_ = ticket;
       ++sent_;
     });
   }
@@ -97,7 +98,7 @@ class ChunkTransfer {
   const std::size_t to_take_ = chunks_in(in_.bytes.size());
   std::size_t sent_ = 0;
   std::size_t taken_ = 0;
-  std::optional<Slice<const std::byte>> lent_;  ///< All of `out_`, if it needs no staging.
+  std::optional<Slice<const std::byte>> inline_;  ///< All of `out_`, if it needs no staging.
   Slice<const std::byte> next_;
   Ticket* ticket_ = nullptr;
   Scratch::Staging* staging_ = nullptr;

@@ -9,15 +9,10 @@
 namespace verbena::shm {
 namespace {
 
-/// The one kind of on-demand region: a range, mapped or not, that only this process's own sends and
-/// writes read. It needs no paging, as those are copies by the process itself.
-bool is_source_on_demand(unsigned access) noexcept { return access == IBV_ACCESS_ON_DEMAND; }
-
 /// The rights that a set of `ibv_access_flags` gives a region.
 unsigned rights_for(unsigned access) {
   constexpr unsigned kept = local_write | any_remote | window_bind;
   constexpr unsigned hints = IBV_ACCESS_ZERO_BASED | IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE;
-  if (is_source_on_demand(access)) return local_read;
   if ((access & IBV_ACCESS_ON_DEMAND) != 0) refuse(EOPNOTSUPP, "there is no on-demand paging");
   if ((access & ~(kept | hints)) != 0) refuse(EINVAL, "access flags {:#x} are unknown", access);
   if ((access & (remote_write | remote_atomic)) != 0 && (access & local_write) == 0) {
@@ -85,8 +80,8 @@ Region::Region(Domain& domain, void* memory, std::size_t bytes, std::uint64_t st
       source_(source),
       terms_{domain.id, static_cast<std::byte*>(memory),
              (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : start, bytes, rights_for(access)} {
-  if (!source_ && !is_source_on_demand(access)) vet(terms_);
-  if (owner().settings.pins_memory && !is_source_on_demand(access)) {
+  if (!source_) vet(terms_);
+  if (owner().settings.pins_memory) {
     rlimit locked{};
     ::getrlimit(RLIMIT_MEMLOCK, &locked);
     pinned_.emplace(owner().device.pinned_bytes, pages_under(terms_.memory, bytes).bytes,
