@@ -15,6 +15,7 @@ set(sources
   endpoint.cpp
   environment.cpp
   extended_poll.cpp
+  extensions.cpp
   failure.cpp
   feature.cpp
   flow.cpp

@@ -87,11 +87,6 @@ inline const abi::ControlTable& calls(const Context& context) noexcept {
   return context.state()->calls;
 }
 
-/// Whether the device knows the flag in abi/long_inline.hpp.
-inline bool has_long_inline(const Context& context) noexcept {
-  return calls(context).has_long_inline(context.native());
-}
-
 /// A wait that is serving a peer is not idle, though no completion comes.
 inline std::uint32_t served_by_polls(const CompletionQueue& queue) noexcept {
   return calls(queue.context()).served_by_polls(queue.native());

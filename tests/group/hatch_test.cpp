@@ -52,7 +52,7 @@ class HatchSides : public ::testing::Test {
     return has_swapped;
   }
 
-  abi::CommonLine line{};
+  detail::CommonLine line{};
   Hatch first{&line, false};
   Hatch second{&line, true};
   const Label label{7, 1, Label::round_mask};

@@ -190,7 +190,7 @@ TEST_F(ShmQuickPost, AChainThatGoesRoundIsTakenAtItsWordEachTime) {
     EXPECT_EQ(send(8) == Status::success, change == moved) << odd;
     EXPECT_EQ(receiver.next().ok(), change == moved) << odd;
     EXPECT_EQ(std::ranges::count(memory, std::byte{7}), 8 * (change == moved ? good + 1 : good));
-    EXPECT_EQ(memory.at(odd * 32), std::byte{0}) << odd;
+    EXPECT_EQ(memory.at(std::size_t{odd} * 32), std::byte{0}) << odd;
   }
 }
 

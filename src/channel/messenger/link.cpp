@@ -6,9 +6,8 @@
 #include <bit>
 #include <ranges>
 
-#include "abi/long_inline.hpp"
 #include "channel/checked.hpp"
-#include "verbs/state.hpp"
+#include "verbs/extensions.hpp"
 
 namespace verbena::detail {
 namespace {
@@ -80,8 +79,8 @@ MessengerLink::MessengerLink(Channel channel, const MessengerOptions& options)
                .area_address = area.address(),
                .max_message_bytes = options.max_message_bytes};
 
-  if (has_long_inline(channel_.pd().context())) {
-    inline_write_flags_ |= abi::send_long_inline;
+  if (const unsigned flags = long_inline_flags(channel_.pd().context()); flags != 0) {
+    inline_write_flags_ = flags;
     most_inline_write_bytes_ = ring;
   }
 

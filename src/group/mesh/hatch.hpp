@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <span>
 
-#include "abi/common_line.hpp"
 #include "group/mesh/letter.hpp"
+#include "verbs/extensions.hpp"
 
 namespace verbena::group {
 
@@ -26,7 +26,7 @@ class Hatch {
 
   Hatch() noexcept = default;
   /// The line starts as zeros. The sides give opposite values for `is_second`.
-  Hatch(abi::CommonLine* line, bool is_second) noexcept
+  Hatch(detail::CommonLine* line, bool is_second) noexcept
       : line_(line), next_serial_(is_second ? 1 : 0) {}
 
   explicit operator bool() const noexcept { return line_ != nullptr; }
@@ -98,7 +98,7 @@ class Hatch {
     for (const std::uint64_t value : payload) word(first++).store(value, std::memory_order_relaxed);
   }
 
-  abi::CommonLine* line_ = nullptr;
+  detail::CommonLine* line_ = nullptr;
   std::uint64_t next_serial_ = 0;
 };
 

@@ -8,8 +8,8 @@
 
 #include <verbena/verbs/serialize.hpp>
 
+#include "verbs/extensions.hpp"
 #include "verbs/failure.hpp"
-#include "verbs/state.hpp"
 
 namespace verbena::group {
 namespace {
@@ -29,6 +29,7 @@ Mesh::Mesh(const ProtectionDomain& pd, Rank rank, std::size_t size, const Channe
     : rank_(rank),
       receive_depth_(receive_depth_for(size)),
       send_depth_(std::min(receive_depth_ / 2, 16U)),
+      long_inline_flags_(detail::long_inline_flags(pd.context())),
       pd_(pd.share()),
       events_(pd.context().create_completion_channel()),
       peers_(size) {
@@ -78,8 +79,8 @@ void Mesh::connect(Rank peer, const Endpoint& remote) {
 void Mesh::open_hatches() {
   for (Rank peer = 0; peer < size(); ++peer) {
     if (peer == rank_) continue;
-    ibv_qp* const native = peers_[peer].queue_pair.native();
-    peers_[peer].hatch = {detail::calls(pd_.context()).common_line(native), peer < rank_};
+    Peer& other = peers_[peer];
+    other.hatch = {detail::common_line(pd_.context(), other.queue_pair), peer < rank_};
   }
 }
 
@@ -130,7 +131,7 @@ void Mesh::probe(Rank peer) {
 
 std::optional<Slice<const std::byte>> Mesh::as_inline(
     std::span<const std::byte> bytes) const noexcept {
-  if (!detail::has_long_inline(pd_.context())) return std::nullopt;
+  if (long_inline_flags_ == 0) return std::nullopt;
   // Any region will do, since inline data needs no key.
   return Slice<const std::byte>(
       RawSlice{reinterpret_cast<std::uintptr_t>(bytes.data()), bytes.size(), slots_.raw().region});

@@ -177,6 +177,7 @@ class Mesh {
   Rank rank_;
   std::uint32_t receive_depth_;
   std::uint32_t send_depth_;  ///< In letters. A power of two.
+  unsigned long_inline_flags_;
   bool is_draining_ = false;
   std::uint64_t notices_ = 0;
   std::vector<std::uint64_t> used_receives_;

@@ -1,6 +1,5 @@
 // The mesh's data path. Once its lists have grown, it allocates nothing.
 
-#include "abi/long_inline.hpp"
 #include "group/mesh/mesh.hpp"
 #include "verbs/failure.hpp"
 
@@ -45,7 +44,7 @@ void Mesh::post(Rank to, Label label, std::span<const std::byte> payload, const 
   } else {
     RcRequest<> write;
     write.write(parcel->from, parcel->to).id(id_of(to, Work::parcel));
-    if (parcel->is_inline) write.native().send_flags |= IBV_SEND_INLINE | abi::send_long_inline;
+    if (parcel->is_inline) write.native().send_flags |= long_inline_flags_;
     write.chain(request_).post_on(peer.queue_pair).check();
   }
   ++peer.posted;
