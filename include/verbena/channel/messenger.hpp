@@ -42,6 +42,7 @@ class Messenger {
   explicit operator bool() const noexcept { return core_ != nullptr; }
 
   // Sending. Once a call has succeeded, its memory is free and the message needs no further call.
+  // It may still be lost with the connection: only `shutdown` confirms that it has arrived.
 
   /// Waits while the receiver has no room.
   void send(MessageBytes message, Deadline deadline = {});

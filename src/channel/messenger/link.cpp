@@ -111,8 +111,8 @@ void MessengerLink::aim_at(const Greeting& peer) noexcept {
   write_.wr.rdma.rkey = empty_write_.wr.rdma.rkey = peer.area_key;
 }
 
-Sequence MessengerLink::write(std::span<const std::byte> from, std::size_t offset,
-                              messaging::Tag tag, bool signal) {
+Sequence MessengerLink::post_write(std::span<const std::byte> from, std::size_t offset,
+                                   messaging::Tag tag, unsigned flags, bool signal) {
   // A probe may have taken the place that a pack or a reservation was counting on.
   if (!has_room()) [[unlikely]] {
     core_.make_room(Operation::write, 1, {});
@@ -120,7 +120,7 @@ Sequence MessengerLink::write(std::span<const std::byte> from, std::size_t offse
   sge_ = {reinterpret_cast<std::uintptr_t>(from.data()), static_cast<std::uint32_t>(from.size()),
           local_key_};
   ibv_send_wr& request = from.empty() ? empty_write_ : write_;
-  request.send_flags = !from.empty() && inlines_write(from.size()) ? inline_write_flags_ : 0;
+  request.send_flags = flags;
   request.imm_data = htobe32(tag.encode());
   request.wr.rdma.remote_addr = peer_area_.address() + offset;
   const Sequence sequence = core_.number(request, Operation::write, signal);

@@ -52,9 +52,16 @@ class MessengerLink {
     ChannelCore::count(core.counters_, Operation::send, message.size());
     core.ring(send_);
   }
-  /// From the staging ring, unless it `inlines_write`.
+  /// As much of any memory as it `inlines_write`.
   Sequence write(std::span<const std::byte> from, std::size_t offset, messaging::Tag tag,
-                 bool signal = false);
+                 bool signal = false) {
+    return post_write(from, offset, tag, from.empty() ? 0 : inline_write_flags_, signal);
+  }
+  /// The run of the staging ring is the device's until the request completes.
+  Sequence write_staged(std::span<const std::byte> run, std::size_t offset, messaging::Tag tag,
+                        bool signal) {
+    return post_write(run, offset, tag, 0, signal);
+  }
   Sequence write_in_place(Slice<const std::byte> from, std::size_t offset, messaging::Tag tag);
 
   /// If not, it sees to it that a completion will tell.
@@ -115,6 +122,8 @@ class MessengerLink {
   std::byte* slot(Sequence receive) const noexcept {
     return slots_ + (receive & slot_mask_) * messaging::short_bytes;
   }
+  Sequence post_write(std::span<const std::byte> from, std::size_t offset, messaging::Tag tag,
+                      unsigned flags, bool signal);
 
   ChannelCore& core_;
   Sequence taken_;

@@ -214,10 +214,14 @@ void Sender::send_piece(const Outgoing& piece, Way way, std::byte* stage, std::s
 
 void Sender::post_staged(std::span<const std::byte> run, std::size_t offset, Tag tag) {
   window_.take_frame();
-  // What is inlined is free again at once, so the next run takes its place.
-  const bool is_held = !link_.inlines_write(run.size());
-  last_frame_ = link_.write(run, offset, tag, is_held && staging_.ends_segment(run));
-  if (is_held) staging_.use(run, last_frame_);
+  // What is inlined is free again at once, so the next run takes its place. The device would take
+  // a snapshot of a run that it cannot copy in one go.
+  if (link_.inlines_write(run.size()) && run.size() <= SpareRoom::most_bytes) {
+    last_frame_ = link_.write(run, offset, tag);
+    return;
+  }
+  last_frame_ = link_.write_staged(run, offset, tag, staging_.ends_segment(run));
+  staging_.use(run, last_frame_);
 }
 
 bool Sender::cancel() noexcept {

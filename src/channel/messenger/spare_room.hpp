@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstddef>
@@ -15,6 +16,8 @@ namespace verbena::messaging {
 /// never becomes resident.
 class SpareRoom {
  public:
+  static constexpr std::size_t most_bytes = 64 << 10;
+
   static constexpr bool suits(std::size_t bytes) noexcept {
     return bytes > most_bytes / 4 && bytes <= most_bytes;
   }
@@ -23,19 +26,22 @@ class SpareRoom {
   std::span<std::byte> take(std::size_t bytes) {
     if (!block_) block_.reset(spare.exchange(nullptr));
     if (!block_) block_ = std::make_unique_for_overwrite<Block>();
-    if (std::exchange(block_->last_user, user_) != user_) block_->bytes = {};
-    return std::span(block_->bytes).first(bytes);
+    if (std::exchange(block_->last_user, user_) != user_) block_->cleared = 0;
+    const auto room = std::span(block_->bytes).first(bytes);
+    if (bytes > block_->cleared) {
+      std::ranges::fill(room.subspan(std::exchange(block_->cleared, bytes)), std::byte{});
+    }
+    return room;
   }
   void give_back() noexcept {
     if (block_) delete spare.exchange(block_.release());
   }
 
  private:
-  static constexpr std::size_t most_bytes = 64 << 10;
-
   struct Block {
     alignas(64) std::array<std::byte, most_bytes> bytes;
     std::uint64_t last_user = 0;
+    std::size_t cleared = 0;  ///< For that user.
   };
 
   /// Freed, its pages would stay resident beneath whatever was allocated next.

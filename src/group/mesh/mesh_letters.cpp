@@ -43,7 +43,7 @@ void Mesh::post(Rank to, Label label, std::span<const std::byte> payload, const 
     request_.post_on(peer.queue_pair).check();
   } else {
     RcRequest<> write;
-    write.write(parcel->from, parcel->to).id(id_of(to, Work::parcel));
+    write.write(parcel->from, parcel->to).id(id_of(to, Work::parcel)).flags(SendFlags::none);
     if (parcel->is_inline) write.native().send_flags |= long_inline_flags_;
     write.chain(request_).post_on(peer.queue_pair).check();
   }

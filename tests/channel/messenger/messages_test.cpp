@@ -113,10 +113,22 @@ TEST_P(Messages, LongReservationsOfBothSidesKeepTheirBytesThroughOtherCalls) {
   }
 }
 
+TEST_P(Messages, ReservationsOfEveryLengthShareALargeRing) {
+  constexpr MessengerOptions large{.ring_bytes = 512 << 10};
+  reconnect(large, large);
+  for (const std::size_t size : {300'000U, 100U, 65'537U, 65'536U, 400'000U, 20'000U, 524'288U}) {
+    std::ranges::copy(message_of(size), near.reserve(size, patience).begin());
+    near.commit(size);
+    expect_next(size);
+  }
+}
+
 TEST_P(Messages, AReservationHoldsNothingOfAnotherConnections) {
   std::ranges::fill(near.reserve(default_ring, patience), std::byte{0x5a});
   near.commit(0);
-  EXPECT_EQ(std::ranges::count(far.reserve(default_ring, patience), std::byte{0x5a}), 0);
+  for (const std::size_t size : {default_ring / 2, default_ring}) {
+    EXPECT_EQ(std::ranges::count(far.reserve(size, patience), std::byte{0x5a}), 0);
+  }
 }
 
 TEST_P(Messages, MisusedReservationsAreRefusedAndSendNothing) {

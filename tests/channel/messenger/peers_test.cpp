@@ -98,8 +98,6 @@ TEST_P(MessengerPeers, SoDoesOneThatHasCarriedMuch) {
     side.meet();
     for (std::size_t i = 0; i < count; ++i) add_one();
     const std::size_t bytes = proportional_bytes() - before;
-    (void)!system(
-        ("cp /proc/" + std::to_string(getpid()) + "/smaps /tmp/proto/smaps").c_str());  // TMP
     return bytes + side.exchange(bytes);
   };
   ChildProcess child([&](SideChannel& parent) { bytes_for_all(parent); });
