@@ -8,6 +8,7 @@
 #include <functional>
 #include <set>
 #include <thread>
+#include <tuple>
 
 #include <verbena/channel/prepared_channel.hpp>
 
@@ -127,12 +128,8 @@ TEST(ShmSurvival, TheCommonLineOutlivesEitherEnd) {
     return shm::control_table().common_line(end.qp.native());
   };
   for (const std::size_t leaver : {0U, 1U}) {
-    std::array<End<>, 2> ends{{{pd.context().create_cq(4)}, {pd.context().create_cq(4)}}};
-    std::array prepared{pd.create_qp(ends[0].cq), pd.create_qp(ends[1].cq)};
-    const std::array endpoints{prepared[0].endpoint(), prepared[1].endpoint()};
-    for (const std::size_t side : {0U, 1U}) {
-      ends.at(side).qp = std::move(prepared.at(side)).handshake(endpoints.at(1 - side));
-    }
+    std::array<End<>, 2> ends;
+    std::tie(ends[0], ends[1]) = loopback(pd);
     for (const End<>& end : ends) ASSERT_EQ(end.run(RcRequest<>().write({}, {})), Status::success);
     const abi::CommonLine* const line = line_of(ends.at(1 - leaver));
     ASSERT_NE(line, nullptr);

@@ -5,7 +5,6 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <span>
 
 #include "group/mesh/letter.hpp"
 #include "verbs/extensions.hpp"

@@ -57,12 +57,18 @@ inline Quickly Requester::send_quickly(const ibv_send_wr& request) noexcept {
                       (flags & IBV_SEND_INLINE) != 0, queue_.signals(flags));
 }
 
+/// Leaves a message that has been pushed, and may not have been heard, to the general way.
+template <Operation operation>
+[[gnu::noinline]] void Requester::finish_message(const ibv_send_wr& request) noexcept {
+  news_ |= News::message;
+  record_pushed<operation>(request, request.sg_list->length, true);
+  follow_post();
+}
+
 inline void Requester::finish_send(const ibv_send_wr& request) noexcept {
   count_run(link_->published() - 1);
   run_ = {};
-  news_ |= News::message;
-  record_pushed<Operation::send>(request, request.sg_list->length, true);
-  follow_post();
+  finish_message<Operation::send>(request);
   // The look at the peer's progress misses the cache, so it comes after a message, not before one.
   if (idle() && (reached(receives_taken_, credit_.receives) || link_->free_slots() == 0)) settle();
 }
@@ -137,25 +143,17 @@ inline bool Requester::notify_quickly(const ibv_send_wr& request) noexcept {
   if (!access_again<write>(request, sge)) [[unlikely]] {
     return false;
   }
-  const auto heard = Header::heard_flags(queue_pair_.consumed());
-  const Header header{sge.length, write, static_cast<std::uint8_t>(Header::with_immediate | heard)};
-  link_->push_to_free_slot(
-      {header, request.imm_data, request.wr.rdma.rkey, request.wr.rdma.remote_addr}, sge.length, 0,
-      [](std::byte* /*nothing*/) {});
+  Envelope envelope = envelope_of(request, write, sge.length);
+  envelope.header.flags |= Header::heard_flags(queue_pair_.consumed());
+  link_->push_to_free_slot(envelope, sge.length, 0, [](std::byte* /*nothing*/) {});
   if (!link_->listening_after_push()) [[unlikely]] {
-    finish_notice(request);
+    finish_message<write>(request);
     return true;
   }
   ++receives_taken_;
   queue_.settled = queue_.issued = ++queue_.posted;
   if (signals) complete_quickly<write>(request, sge.length);
   return true;
-}
-
-[[gnu::noinline]] void Requester::finish_notice(const ibv_send_wr& request) noexcept {
-  news_ |= News::message;
-  record_pushed<Operation::write>(request, request.sg_list->length, true);
-  follow_post();
 }
 
 [[gnu::flatten, gnu::noinline]] int QueuePair::post_lone_notice(ibv_send_wr* request,

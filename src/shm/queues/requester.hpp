@@ -111,7 +111,8 @@ class Requester {
   void complete_quickly(const ibv_send_wr& request, std::uint32_t length) noexcept;
   template <Operation operation>
   bool access_again(const ibv_send_wr& request, ibv_sge sge) noexcept;
-  void finish_notice(const ibv_send_wr& request) noexcept;
+  template <Operation operation>
+  void finish_message(const ibv_send_wr& request) noexcept;
   /// Counts the run's sends before slot `end` as posted and settled.
   void count_run(std::uint32_t end) noexcept {
     const std::uint32_t sends = end - std::exchange(run_.counted, end);
