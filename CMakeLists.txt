@@ -1,6 +1,6 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(verbena VERSION 0.1.0 LANGUAGES C CXX
-        DESCRIPTION "RDMA for C++20, on any Linux host")
+        DESCRIPTION "RDMA for C++23, on any Linux host")
 
 option(VERBENA_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(VERBENA_BUILD_TOOLS "Build the command line, which the tests need" ${PROJECT_IS_TOP_LEVEL})
@@ -15,7 +15,6 @@ include(cmake/Compile.cmake)
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(ibverbs REQUIRED IMPORTED_TARGET libibverbs)
 pkg_check_modules(rdmacm REQUIRED IMPORTED_TARGET librdmacm)

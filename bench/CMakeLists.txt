@@ -33,7 +33,7 @@ if(libfabric_FOUND)
 endif()
 
 add_executable(bench_instructions instructions.cpp)
-target_link_libraries(bench_instructions PRIVATE verbena fmt::fmt)
+target_link_libraries(bench_instructions PRIVATE verbena)
 set_target_properties(bench_instructions PROPERTIES OUTPUT_NAME instructions
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 

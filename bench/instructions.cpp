@@ -1,10 +1,9 @@
 // Does one kind of operation many times, through `Channel` or in plain verbs, for
 // scripts/count-instructions to count. One thread drives both ends, so the counts repeat.
 
-#include <fmt/core.h>
-
 #include <array>
 #include <functional>
+#include <print>
 #include <stdexcept>
 
 #include <verbena/channel/prepared_channel.hpp>
@@ -173,10 +172,10 @@ void count_both_ways(const char* name) {
   const std::uint64_t requests = opcode == IBV_WR_SEND ? 2 * operations : operations;
   PlainVerbs verbs;
   Channels channels;
-  fmt::print("{}, blocking\t{}\n", name, requests);
+  std::println("{}, blocking\t{}", name, requests);
   count([&] { verbs.blocking<opcode>(); });
   count([&] { channels.blocking<opcode>(); });
-  fmt::print("{}, scoped\t{}\n", name, requests);
+  std::println("{}, scoped\t{}", name, requests);
   count([&] { verbs.streamed<opcode>(); });
   count([&] { channels.streamed<opcode>(); });
 }

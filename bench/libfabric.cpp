@@ -1,7 +1,6 @@
 // libfabric's side of the comparison: untagged messages between reliable datagram endpoints.
 // The shm provider's settings come from the FI_* variables that scripts/compare sets.
 
-#include <fmt/core.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_endpoint.h>
@@ -10,6 +9,7 @@
 #include <array>
 #include <cstdlib>
 #include <cstring>
+#include <format>
 #include <memory>
 
 #include "bench/harness/two_sided.hpp"
@@ -20,7 +20,7 @@ namespace {
 
 void check_result(ssize_t result, const char* call) {
   if (result < 0) [[unlikely]] {
-    throw std::runtime_error(fmt::format("{}: {}", call, fi_strerror(static_cast<int>(-result))));
+    throw std::runtime_error(std::format("{}: {}", call, fi_strerror(static_cast<int>(-result))));
   }
 }
 
@@ -57,7 +57,7 @@ struct Fabric {
   }
 
   static std::string device_name() {
-    return fmt::format("libfabric {}.{}", FI_MAJOR(fi_version()), FI_MINOR(fi_version()));
+    return std::format("libfabric {}.{}", FI_MAJOR(fi_version()), FI_MINOR(fi_version()));
   }
 
   Handle<fi_info> info = find();

@@ -1,9 +1,9 @@
 // Open MPI's side of the tests that run under a launcher. MPI aborts the job on an error.
 
-#include <fmt/core.h>
 #include <mpi.h>
 
 #include <array>
+#include <format>
 
 #include "bench/harness/group_test.hpp"
 
@@ -22,7 +22,7 @@ class MpiGroup {
   ~MpiGroup() { MPI_Finalize(); }
 
   static std::string device_name() {
-    return fmt::format("Open MPI {}.{}", OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION);
+    return std::format("Open MPI {}.{}", OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION);
   }
   [[nodiscard]] std::size_t rank() const { return static_cast<std::size_t>(rank_); }
   [[nodiscard]] std::size_t size() const { return static_cast<std::size_t>(size_); }

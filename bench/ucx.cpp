@@ -1,10 +1,10 @@
 // UCX's side of the comparison: tagged messages, puts, gets and atomics through UCP.
 // Transports and thresholds come from the UCX_* variables that scripts/compare sets.
 
-#include <fmt/core.h>
 #include <ucp/api/ucp.h>
 
 #include <array>
+#include <format>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -19,7 +19,7 @@ namespace {
 
 void check_status(ucs_status_t status, const char* call) {
   if (status != UCS_OK) [[unlikely]] {
-    throw std::runtime_error(fmt::format("{}: {}", call, ucs_status_string(status)));
+    throw std::runtime_error(std::format("{}: {}", call, ucs_status_string(status)));
   }
 }
 
@@ -42,7 +42,7 @@ class Ucx {
     context_.reset(context);
   }
 
-  static std::string device_name() { return fmt::format("UCX {}", ucp_get_version_string()); }
+  static std::string device_name() { return std::format("UCX {}", ucp_get_version_string()); }
   [[nodiscard]] ucp_context_h context() const { return context_.get(); }
 
  private:

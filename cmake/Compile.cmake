@@ -4,13 +4,27 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
 endif()
 
-set(CMAKE_CXX_STANDARD 20)
+set(least_GNU 16)
+set(least_Clang 22)
+set(least ${least_${CMAKE_CXX_COMPILER_ID}})
+if(NOT least OR CMAKE_CXX_COMPILER_VERSION VERSION_LESS least)
+  message(FATAL_ERROR "Verbena needs GCC ${least_GNU} or Clang ${least_Clang} at least, and this is "
+                      "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}. Set CXX.")
+endif()
+
+set(CMAKE_C_STANDARD 23)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+# There are no modules, and looking for them would preprocess every file twice.
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 # The build tree has the layout of an installation, so programs find libraries alike in both.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR})
+# Some linkers would write the older kind of search path, which overrides LD_LIBRARY_PATH.
+add_link_options(LINKER:--enable-new-dtags)
 
 # Designated initializers leave out the members that keep their defaults, on purpose.
 add_compile_options(-Wall -Wextra -Wconversion -Wno-missing-field-initializers)

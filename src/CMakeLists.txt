@@ -5,7 +5,7 @@ endif()
 
 add_library(verbena SHARED error.cpp)
 add_library(verbena::verbena ALIAS verbena)
-target_compile_features(verbena PUBLIC cxx_std_20)
+target_compile_features(verbena PUBLIC cxx_std_23)
 target_include_directories(verbena
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   PRIVATE ${PROJECT_SOURCE_DIR}/src)
@@ -14,7 +14,7 @@ target_compile_options(verbena PRIVATE -fno-semantic-interposition -fvisibility-
 target_compile_definitions(verbena PRIVATE VERBENA_CHECKED=0)
 target_link_libraries(verbena
   PUBLIC PkgConfig::ibverbs
-  PRIVATE verbena_shm fmt::fmt PkgConfig::rdmacm PkgConfig::sodium Threads::Threads
+  PRIVATE verbena_shm PkgConfig::rdmacm PkgConfig::sodium Threads::Threads
           ${CMAKE_DL_LIBS})
 
 foreach(library verbena verbena_shm)

@@ -1,7 +1,7 @@
-#include <fmt/format.h>
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <format>
 #include <initializer_list>
 #include <utility>
 
@@ -49,7 +49,7 @@ class Category final : public std::error_category {
       case Errc::unsupported:
         return "the device lacks the feature";
     }
-    return fmt::format("unknown condition {}", value);
+    return std::format("unknown condition {}", value);
   }
 
   std::error_condition default_error_condition(int value) const noexcept override {
@@ -100,14 +100,14 @@ std::string descriptor_remedy(std::error_code code) {
   }
   rlimit limit{};
   if (code != std::errc::too_many_files_open || ::getrlimit(RLIMIT_NOFILE, &limit) != 0) return {};
-  return fmt::format("This process may open {} descriptors. Raise that with `ulimit -n`.",
+  return std::format("This process may open {} descriptors. Raise that with `ulimit -n`.",
                      limit.rlim_cur);
 }
 
 std::string compose(const Error::Details& details) {
   std::string subject = details.operation.empty() ? "an operation" : details.operation;
-  if (!details.peer.empty()) subject += fmt::format(" {} {}", preposition(subject), details.peer);
-  std::string text = printable(fmt::format("verbena: {} failed: {}.", subject, details.cause));
+  if (!details.peer.empty()) subject += std::format(" {} {}", preposition(subject), details.peer);
+  std::string text = printable(std::format("verbena: {} failed: {}.", subject, details.cause));
   // Only the remedy may have several lines.
   for (std::string_view rest = details.remedy; !rest.empty();) {
     const std::string_view line = rest.substr(0, rest.find('\n'));
@@ -146,9 +146,9 @@ std::string printable(std::string_view text) {
   for (std::size_t i = 0; i < text.size(); ++i) {
     // U+0080 to U+009F are controls too.
     if (at(i) == 0xc2 && i + 1 < text.size() && at(i + 1) >= 0x80 && at(i + 1) < 0xa0) {
-      shown += fmt::format("\\u{:04x}", at(++i));
+      shown += std::format("\\u{:04x}", at(++i));
     } else if (at(i) < 0x20 || at(i) == 0x7f) {
-      shown += fmt::format("\\x{:02x}", at(i));
+      shown += std::format("\\x{:02x}", at(i));
     } else {
       shown += text[i];
     }

@@ -1,10 +1,10 @@
 // Many peers of one process, and more ranks than cores.
 
-#include <fmt/core.h>
 #include <sched.h>
 
 #include <atomic>
 #include <ctime>
+#include <format>
 #include <numeric>
 
 #include <verbena/verbena.hpp>
@@ -207,7 +207,7 @@ void time_collectives(Node& node, BareBarrier& bare) {
     if (node.rank() != 0) return;
     print({"Node",
            std::move(operation),
-           fmt::format("{} ranks", ranks),
+           std::format("{} ranks", ranks),
            us,
            {"yield and memcpy", bare_us}});
   };
@@ -219,12 +219,12 @@ void time_collectives(Node& node, BareBarrier& bare) {
     std::vector<std::uint8_t> all(size * ranks);
     const auto my_bytes = std::as_writable_bytes(std::span(mine));
     Rank root = 0;
-    time(fmt::format("broadcast {} B", size), my_bytes, [&] {
+    time(std::format("broadcast {} B", size), my_bytes, [&] {
       node.broadcast(mine, root);
       root = static_cast<Rank>((root + 1) % ranks);
     });
-    time(fmt::format("all_reduce {} B", size), my_bytes, [&] { node.all_reduce(mine); });
-    time(fmt::format("all_gather {} B", size), std::as_writable_bytes(std::span(all)),
+    time(std::format("all_reduce {} B", size), my_bytes, [&] { node.all_reduce(mine); });
+    time(std::format("all_gather {} B", size), std::as_writable_bytes(std::span(all)),
          [&] { node.all_gather(mine, all); });
   }
 }
@@ -250,7 +250,7 @@ void time_job(std::size_t ranks, bool with_collectives) {
       print({"Node", std::move(operation), "ranks", costs[0] / count, {}, ranks, costs[1] / count});
     };
     std::vector<Rank> all(ranks);
-    std::iota(all.begin(), all.end(), 0);
+    std::ranges::iota(all, 0);
     time("join, for each rank", [&] {
       node = Node::join(pd, {.rank = static_cast<Rank>(index),
                              .size = ranks,

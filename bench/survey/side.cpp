@@ -1,12 +1,12 @@
 #include "side.hpp"
 
-#include <fmt/core.h>
 #include <linux/futex.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
 #include <atomic>
+#include <format>
 
 namespace verbena::bench {
 namespace {
@@ -34,9 +34,9 @@ void stay_busy(Clock::duration time) {
 }  // namespace
 
 std::string Input::title() const {
-  return fmt::format("{} {}{}{}", size == huge ? "256 MiB" : fmt::format("{} B", size),
+  return std::format("{} {}{}{}", size == huge ? "256 MiB" : std::format("{} B", size),
                      owned_memory ? "owned" : "caller", misalignment != 0 ? ", unaligned" : "",
-                     slices > 1 ? fmt::format(", {} slices", slices) : "");
+                     slices > 1 ? std::format(", {} slices", slices) : "");
 }
 
 struct Side::Pattern {
@@ -183,7 +183,7 @@ void Side::time_patterns(std::string_view interface, std::string_view operation,
     const Limit limit{pattern.after_idling ? "futex" : "shared copy",
                       std::max(before, bare_us(pattern)) + loop_us};
     if (!partner.i_lead()) continue;
-    print({interface, fmt::format("{}, {}", operation, pattern.name), input.title(), us, limit});
+    print({interface, std::format("{}, {}", operation, pattern.name), input.title(), us, limit});
   }
 }
 

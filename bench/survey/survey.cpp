@@ -1,6 +1,5 @@
 #include "survey.hpp"
 
-#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -11,6 +10,7 @@
 #include <csignal>
 #include <fstream>
 #include <map>
+#include <print>
 
 namespace verbena::bench {
 namespace {
@@ -55,7 +55,7 @@ void print(const Finding& finding) {
       {"input", finding.input},         {"us", finding.us},
       {"limit", finding.limit.name},    {"limit_us", finding.limit.us},
       {"scale", finding.scale},         {"kib", finding.kib}};
-  fmt::print("{}\n", line.dump());
+  std::println("{}", line.dump());
   std::fflush(stdout);
 }
 
@@ -109,7 +109,7 @@ void in_processes(std::size_t count, const std::function<void(std::size_t)>& bod
       body(index);
       ::_exit(0);
     } catch (const std::exception& error) {
-      fmt::print(stderr, "{}\n", error.what());
+      std::println(stderr, "{}", error.what());
       ::_exit(1);
     }
   }

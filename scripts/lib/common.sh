@@ -62,11 +62,18 @@ need() {
   need_packages "${packages[@]}"
 }
 
+# conda_forge FOLDER ARGUMENT... installs packages from conda-forge there.
+conda_forge() {
+  command -v micromamba >/dev/null || die "installing ${*:2} takes micromamba"
+  say "installing ${*:2} from conda-forge in $1"
+  micromamba create --quiet -y -p "$1" -c conda-forge "${@:2}" >&2
+}
+
 # configure PRESET [CMAKE_OPTION...] makes or updates build/PRESET.
 configure() {
   local strict=OFF
   # Only the compiler that CI uses is known to find nothing to warn of.
-  [[ $("${CXX:-c++}" -dumpversion) != 12 ]] || strict=ON
+  [[ $("${CXX:-c++}" -dumpversion) != 16* ]] || strict=ON
   cmake -S "$root" --preset "$@" -DCMAKE_COMPILE_WARNING_AS_ERROR=$strict --log-level=WARNING \
     >/dev/null
 }

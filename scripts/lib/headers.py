@@ -17,7 +17,7 @@ from includes import includes_of, resolve
 # The first of these that a header includes is used, so the largest come first.
 COMMON = ["asio/detail/operation", "asio/detail/library", "channel/channel", "verbs/queue_pair"]
 COMMON += ["error", "verbs/slice"]
-FLAGS = ["-std=c++20", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Werror"]
+FLAGS = ["-std=c++23", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Werror"]
 FLAGS += ["-Wno-missing-field-initializers", "-DASIO_HAS_CO_AWAIT=1", "-DASIO_HAS_STD_COROUTINE=1"]
 
 

@@ -66,7 +66,7 @@ def clang_tidy(unit: Unit, *options: str) -> subprocess.CompletedProcess[str]:
         joined.flush()
         source = joined.name if len(unit.files) > 1 else unit.files[0]
         return subprocess.run(
-            ["clang-tidy-19", "--quiet", f"--config-file={CONFIG}", *options, source, "--"]
+            ["clang-tidy-22", "--quiet", f"--config-file={CONFIG}", *options, source, "--"]
             + [*unit.flags, "-ferror-limit=0"],
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -1,8 +1,8 @@
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <exception>
+#include <format>
 
 #include <verbena/channel/core.hpp>
 
@@ -218,7 +218,7 @@ void ChannelCore::throw_ended(Operation operation, bool was_posted) const {
     details.operation = why.operation();
   } else if (has_culprit && !blames_peer && (!was_posted || why.operation() != details.operation)) {
     details.cause =
-        fmt::format("the channel ended with a failed {}: {}", why.operation(), why.cause());
+        std::format("the channel ended with a failed {}: {}", why.operation(), why.cause());
   }
   throw Error(was_posted || blames_peer ? why.code() : Errc::channel_ended, std::move(details));
 }

@@ -1,9 +1,9 @@
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <bit>
 #include <exception>
+#include <format>
 
 #include <verbena/channel/core.hpp>
 
@@ -38,7 +38,7 @@ std::uint32_t choose(std::string_view name, std::optional<std::uint32_t> wanted,
                      std::uint32_t by_default, std::uint32_t most, const Context& context) {
   if (wanted && (*wanted == 0 || *wanted > most)) {
     refuse_options(
-        fmt::format("{} is {}, and {} allows 1 to {}", name, *wanted, context.name(), most));
+        std::format("{} is {}, and {} allows 1 to {}", name, *wanted, context.name(), most));
   }
   return wanted.value_or(std::min(by_default, most));
 }

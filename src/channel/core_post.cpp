@@ -1,8 +1,7 @@
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <format>
 
 #include <verbena/channel/batch.hpp>
 #include <verbena/channel/core.hpp>
@@ -34,18 +33,18 @@ void ChannelCore::check(Operation operation, const Slices& local, RemoteBytes re
   if (operation == Operation::write || operation == Operation::read) {
     if (bytes <= remote.size()) return;
     throw make_error(Errc::out_of_range, operation,
-                     fmt::format("the local memory has {} bytes, and the remote span only {}",
+                     std::format("the local memory has {} bytes, and the remote span only {}",
                                  bytes, remote.size()),
                      "Give a slice that is no longer than the remote span.");
   }
   if (used > max_slices_) {
     throw make_error(Errc::invalid_argument, operation,
-                     fmt::format("it has {} slices, and the channel takes {}", used, max_slices_),
+                     std::format("it has {} slices, and the channel takes {}", used, max_slices_),
                      "Raise ChannelOptions::max_slices.");
   }
   if (operation == Operation::send && bytes > max_message_bytes_) {
     throw make_error(Errc::message_too_large, operation,
-                     fmt::format("the message has {} bytes, and the ports carry at most {}", bytes,
+                     std::format("the message has {} bytes, and the ports carry at most {}", bytes,
                                  max_message_bytes_),
                      "Split it, or use a write or a Messenger, which take any length.");
   }
@@ -57,7 +56,7 @@ void ChannelCore::check_atomic(RemoteSpan<std::uint64_t> target) const {
   }
   if (target.address() % sizeof(std::uint64_t) != 0) {
     throw make_error(Errc::invalid_argument, Operation::atomic,
-                     fmt::format("the address {:#x} is not a multiple of 8", target.address()));
+                     std::format("the address {:#x} is not a multiple of 8", target.address()));
   }
   if (counters_.atomics == 0 && is_open()) qp_.pd().context().require(Feature::atomics);
 }

@@ -1,6 +1,5 @@
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <format>
 
 #include <verbena/channel/channel.hpp>
 #include <verbena/channel/scope.hpp>
@@ -74,7 +73,7 @@ void Scope::await_next(Deadline deadline) {
   if (core_.is_overwritten(next_receive_)) {
     throw core_.make_error(
         Errc::out_of_range, Operation::receive, "the next result has been overwritten",
-        fmt::format("Call next_received before {} more receives complete.", core_.receives.depth));
+        std::format("Call next_received before {} more receives complete.", core_.receives.depth));
   }
 }
 

@@ -1,6 +1,6 @@
 #include "group/card.hpp"
 
-#include <fmt/core.h>
+#include <format>
 
 #include "group/bootstrap/bootstrap.hpp"
 
@@ -12,12 +12,12 @@ Card take_card(ByteReader in, std::size_t endpoints) {
     throw Error(Errc::malformed, {.cause = std::move(cause)});
   };
   if (ByteReader(in).get_length() > Card::most_hostname_bytes) {
-    refuse(fmt::format("its host name is over {} bytes long", Card::most_hostname_bytes));
+    refuse(std::format("its host name is over {} bytes long", Card::most_hostname_bytes));
   }
   Card card{in.get<std::string>(), in.get<cpu_set_t>()};
   card.board = in.get<RemoteSpan<std::uint64_t>>();
   if (const std::size_t count = ByteReader(in).get_length(); count != endpoints) {
-    refuse(fmt::format("it has {} endpoints, not {}", count, endpoints));
+    refuse(std::format("it has {} endpoints, not {}", count, endpoints));
   }
   card.star = deserialize<std::vector<Endpoint>>(in.rest());
   return card;
@@ -35,7 +35,7 @@ Card Card::decode(std::span<const std::byte> bytes, Rank sender, std::size_t siz
   } catch (const Error& error) {
     throw Error(Errc::protocol_violation,
                 {.operation = join_operation,
-                 .cause = fmt::format("what rank {} says of itself makes no sense: {}", sender,
+                 .cause = std::format("what rank {} says of itself makes no sense: {}", sender,
                                       error.cause()),
                  .remedy = same_release,
                  .rank = sender});

@@ -1,11 +1,11 @@
 #include <arpa/inet.h>
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <format>
 #include <map>
 #include <set>
 
@@ -45,8 +45,8 @@ class HostsReader {
 
   Hosts read(std::string_view text) {
     if (text.size() > max_file_bytes)
-      refuse(fmt::format("it is over {} MiB", max_file_bytes >> 20));
-    if (text.find('\0') != std::string_view::npos) refuse("it is not UTF-8 text");
+      refuse(std::format("it is over {} MiB", max_file_bytes >> 20));
+    if (text.contains('\0')) refuse("it is not UTF-8 text");
     try {
       const auto on_event = [this](int depth, Json::parse_event_t event, const Json& value) {
         return keeps(depth, event, value);
@@ -54,7 +54,7 @@ class HostsReader {
       std::ignore = Json::parse(text, on_event, true, /*ignore_comments=*/true);
     } catch (const Json::exception& error) {
       const std::string_view what = error.what();
-      refuse(fmt::format("it is not JSON: {}", what.substr(what.find("] ") + 2, 300)));
+      refuse(std::format("it is not JSON: {}", what.substr(what.find("] ") + 2, 300)));
     }
     if (!has_list_) refuse("it has no \"hosts\" list");
     if (by_rank_.empty()) refuse("the \"hosts\" list is empty");
@@ -62,13 +62,13 @@ class HostsReader {
     Hosts hosts;
     for (auto& [rank, entry] : by_rank_) {
       if (rank != hosts.size()) {
-        refuse(fmt::format("no entry has rank {}, though entry {} has rank {}", hosts.size(),
+        refuse(std::format("no entry has rank {}, though entry {} has rank {}", hosts.size(),
                            entry.number, rank));
       }
       hosts.push_back(std::move(entry.host));
     }
     if (hosts.size() > 1 && hosts[0].address.port == 0) {
-      refuse(fmt::format("entry {} has port 0, where the other ranks cannot find rank 0",
+      refuse(std::format("entry {} has port 0, where the other ranks cannot find rank 0",
                          by_rank_[0].number));
     }
     return hosts;
@@ -94,8 +94,8 @@ class HostsReader {
     } else if (depth == 3) {
       if (event != Event::key) return true;
       const auto& key = value.get_ref<const std::string&>();
-      if (std::ranges::count(entry_keys, key) == 0) return false;
-      if (!keys_.insert(key).second) refuse_entry(fmt::format("has \"{}\" twice", key));
+      if (!std::ranges::contains(entry_keys, key)) return false;
+      if (!keys_.insert(key).second) refuse_entry(std::format("has \"{}\" twice", key));
     } else if (event == Event::object_end) {
       add(value);
       return false;
@@ -121,7 +121,7 @@ class HostsReader {
     const auto [place, added] = by_rank_.try_emplace(rank, Entry{number_, std::move(host)});
     if (!added) {
       refuse(
-          fmt::format("entries {} and {} both have rank {}", place->second.number, number_, rank));
+          std::format("entries {} and {} both have rank {}", place->second.number, number_, rank));
     }
   }
 
@@ -129,9 +129,9 @@ class HostsReader {
     const auto port = static_cast<std::uint16_t>(whole_number(entry, "port", 65535));
     const std::string name = text(entry, "hostname");
     try {
-      Address parsed(name.starts_with('[') ? fmt::format("{}:{}", name, port)
+      Address parsed(name.starts_with('[') ? std::format("{}:{}", name, port)
                                            : to_string(Address(name, port)));
-      if (parsed.host.find(':') == std::string::npos || is_ipv6(parsed.host)) return parsed;
+      if (!parsed.host.contains(':') || is_ipv6(parsed.host)) return parsed;
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): refused below, in the file's terms.
     }
     refuse_value(entry, "hostname", "is neither a host name nor an IP address");
@@ -139,7 +139,7 @@ class HostsReader {
 
   const Json& field(const Json& entry, const char* key) const {
     const auto found = entry.find(key);
-    if (found == entry.end()) refuse_entry(fmt::format("has no \"{}\"", key));
+    if (found == entry.end()) refuse_entry(std::format("has no \"{}\"", key));
     return *found;
   }
 
@@ -165,17 +165,17 @@ class HostsReader {
         return static_cast<std::uint32_t>(number);
       }
     }
-    refuse_value(entry, key, fmt::format("is not a whole number from 0 to {}", most));
+    refuse_value(entry, key, std::format("is not a whole number from 0 to {}", most));
   }
 
   [[noreturn]] void refuse_value(const Json& entry, const char* key, std::string_view why) const {
-    refuse_entry(fmt::format("has the \"{}\" {}, which {}", key, shown(entry.at(key)), why));
+    refuse_entry(std::format("has the \"{}\" {}, which {}", key, shown(entry.at(key)), why));
   }
   [[noreturn]] void refuse_entry(std::string_view why) const {
-    refuse(fmt::format("entry {} {}", number_, why));
+    refuse(std::format("entry {} {}", number_, why));
   }
   [[noreturn]] void refuse(std::string cause) const {
-    detail::fail(Errc::malformed, fmt::format("reading {}", origin_), std::move(cause),
+    detail::fail(Errc::malformed, std::format("reading {}", origin_), std::move(cause),
                  R"(Write {"hosts": [{"hostname": "node1", "port": 7471, "ibdev": "mlx5_0", )"
                  R"("rankid": 0}, ...]}, with one entry for each rank from 0, )"
                  "and no comma before a closing bracket.");

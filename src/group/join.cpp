@@ -3,9 +3,10 @@
 
 #include "group/join.hpp"
 
-#include <fmt/core.h>
 #include <sched.h>
 #include <sys/utsname.h>
+
+#include <format>
 
 #include "group/card.hpp"
 #include "group/mesh/transfer.hpp"
@@ -56,7 +57,7 @@ void connect_peer(JobState& job, Rank peer, const Endpoint& remote) {
   } catch (const Error& error) {
     Error::Details details = error.details();
     details.operation = "connect";
-    details.peer = fmt::format("rank {} ({})", peer, job.hostnames[peer]);
+    details.peer = std::format("rank {} ({})", peer, job.hostnames[peer]);
     details.rank = peer;
     throw Error(error.code(), std::move(details));
   }

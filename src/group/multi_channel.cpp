@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <format>
 
 #include <verbena/group/multi_channel.hpp>
 
@@ -12,7 +12,7 @@ MultiChannel::MultiChannel(Poller poller, std::vector<Channel> channels)
     Channel& channel = channels_[peer];
     if (!channel || &channel.reactor() != &poller_.reactor()) {
       detail::fail(Errc::invalid_argument, "making a MultiChannel",
-                   fmt::format("channel {} is empty, or is not the poller's", peer),
+                   std::format("channel {} is empty, or is not the poller's", peer),
                    "Make every channel with ChannelOptions::poller.");
     }
     channel.set_peer(channel.peer(), peer);
@@ -22,7 +22,7 @@ MultiChannel::MultiChannel(Poller poller, std::vector<Channel> channels)
 
 void MultiChannel::throw_unknown(Rank peer) const {
   detail::fail(Errc::out_of_range, "addressing a peer",
-               fmt::format("there is no peer {}: there are {}, numbered from 0", peer, size()));
+               std::format("there is no peer {}: there are {}, numbered from 0", peer, size()));
 }
 
 void MultiChannel::run_all(std::span<const PeerSend> items, Deadline deadline) {
@@ -55,7 +55,7 @@ PreparedMultiChannel::PreparedMultiChannel(const ProtectionDomain& pd, std::size
   options.poller = poller_;
   channels_.reserve(peers);
   for (Rank peer = 0; peer < peers; ++peer) {
-    options.peer = fmt::format("peer {}", peer);
+    options.peer = std::format("peer {}", peer);
     options.rank = peer;
     channels_.emplace_back(pd, options);
   }
@@ -71,7 +71,7 @@ MultiChannel PreparedMultiChannel::handshake(std::span<const ChannelEndpoint> re
   if (remotes.size() != channels_.size()) {
     detail::fail(
         Errc::invalid_argument, "handshake",
-        fmt::format("there are {} endpoints for {} peers", remotes.size(), channels_.size()));
+        std::format("there are {} endpoints for {} peers", remotes.size(), channels_.size()));
   }
   std::vector<Channel> channels;
   channels.reserve(remotes.size());

@@ -1,5 +1,4 @@
-#include <fmt/core.h>
-
+#include <format>
 #include <map>
 #include <numeric>
 #include <variant>
@@ -44,13 +43,13 @@ struct NodeState {
     std::ranges::sort(ranks);
     if (!ranks.empty() && ranks.back() >= team.size()) {
       refuse(Errc::out_of_range,
-             fmt::format("there is no rank {} in a group of {}", ranks.back(), team.size()));
+             std::format("there is no rank {} in a group of {}", ranks.back(), team.size()));
     }
     if (const auto twice = std::ranges::adjacent_find(ranks); twice != ranks.end()) {
-      refuse(Errc::invalid_argument, fmt::format("rank {} is listed twice", *twice));
+      refuse(Errc::invalid_argument, std::format("rank {} is listed twice", *twice));
     }
     if (!std::ranges::binary_search(ranks, team.index())) {
-      refuse(Errc::invalid_argument, fmt::format("this rank, {}, is not listed", team.index()));
+      refuse(Errc::invalid_argument, std::format("this rank, {}, is not listed", team.index()));
     }
     std::vector<Member> members;
     members.reserve(ranks.size());
@@ -107,7 +106,7 @@ void check_device(const Context& context, const std::string& wanted, Rank rank) 
   };
   if (std::ranges::any_of(find_ports(DeviceFilter::parse(wanted)), is_ours)) return;
   detail::fail(Errc::invalid_argument, group::join_operation,
-               fmt::format("the hosts file gives rank {} the device {}, but the domain is on {}",
+               std::format("the hosts file gives rank {} the device {}, but the domain is on {}",
                            rank, wanted, context.name()),
                "Call Node::join without a domain, or correct the file.");
 }
@@ -198,7 +197,7 @@ Barrier Node::make_barrier(std::vector<Rank> ranks, BarrierAlgorithm algorithm) 
 
 Barrier Node::make_barrier(BarrierAlgorithm algorithm) {
   std::vector<Rank> ranks(size());
-  std::iota(ranks.begin(), ranks.end(), Rank{0});
+  std::ranges::iota(ranks, Rank{0});
   return make_barrier(std::move(ranks), algorithm);
 }
 
@@ -226,7 +225,7 @@ void Node::all_gather_bytes(std::span<const std::byte> mine, std::span<std::byte
                             Deadline deadline) {
   if (all.size() != mine.size() * size()) {
     detail::fail(Errc::invalid_argument, "all-gather",
-                 fmt::format("{} ranks give {} bytes each, but the output has {}", size(),
+                 std::format("{} ranks give {} bytes each, but the output has {}", size(),
                              mine.size(), all.size()));
   }
   state_->team.round("all-gather", signature(Call::all_gather, all.size()), deadline, [&] {

@@ -1,9 +1,9 @@
 #include "group/numa.hpp"
 
-#include <fmt/core.h>
 #include <numa.h>
 #include <numaif.h>
 
+#include <format>
 #include <memory>
 
 #include <verbena/group/numa.hpp>
@@ -18,7 +18,7 @@ using Mask = std::unique_ptr<bitmask, decltype([](bitmask* mask) { ::numa_bitmas
 void check_placing(long result, int node) {
   if (result >= 0) return;
   const int error = errno;
-  detail::fail(errno_code(error), fmt::format("placing the thread on NUMA node {}", node), {},
+  detail::fail(errno_code(error), std::format("placing the thread on NUMA node {}", node), {},
                "Check that the node has memory, and that the job's cpuset includes it.");
 }
 

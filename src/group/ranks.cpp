@@ -1,7 +1,6 @@
 #include "group/ranks.hpp"
 
-#include <fmt/core.h>
-
+#include <format>
 #include <vector>
 
 namespace verbena::group {
@@ -15,10 +14,10 @@ std::string name_ranks(std::span<const Rank> ranks) {
     while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
     if (last < first + 2) last = first;
     parts.push_back(last == first ? std::to_string(ranks[first])
-                                  : fmt::format("{}-{}", ranks[first], ranks[last]));
+                                  : std::format("{}-{}", ranks[first], ranks[last]));
     first = last + 1;
   }
-  if (first < ranks.size()) parts.push_back(fmt::format("{} more", ranks.size() - first));
+  if (first < ranks.size()) parts.push_back(std::format("{} more", ranks.size() - first));
 
   std::string text = ranks.size() == 1 ? "rank " : "ranks ";
   for (std::size_t i = 0; i < parts.size(); ++i) {

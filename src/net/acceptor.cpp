@@ -1,8 +1,8 @@
-#include <fmt/core.h>
 #include <netinet/in.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <format>
 #include <map>
 #include <vector>
 
@@ -58,7 +58,7 @@ Error Refusals::timeout_error(const Address& listening) const {
                          .cause = "no peer connected by the deadline"};
   if (last) {
     details.cause +=
-        fmt::format("; {} turned away, such as {}: {}", count, last->peer(), last->cause());
+        std::format("; {} turned away, such as {}: {}", count, last->peer(), last->cause());
     details.remedy = last->remedy();
   }
   return {Errc::timeout, std::move(details)};

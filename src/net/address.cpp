@@ -1,6 +1,5 @@
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <format>
 
 #include <verbena/error.hpp>
 #include <verbena/net/address.hpp>
@@ -12,7 +11,7 @@ namespace verbena {
 Address::Address(std::string_view text) {
   const auto refusal = [text](std::string cause) {
     return Error(Errc::invalid_argument,
-                 {.operation = fmt::format("read the address \"{}\"", text.substr(0, 300)),
+                 {.operation = std::format("read the address \"{}\"", text.substr(0, 300)),
                   .cause = std::move(cause),
                   .remedy = "Write HOST:PORT, as in node2:7471, 0.0.0.0:7471 or [::1]:7471."});
   };
@@ -24,7 +23,7 @@ Address::Address(std::string_view text) {
   std::string_view name = text.substr(0, colon);
   if (name.starts_with('[') && name.ends_with(']')) {
     name = name.substr(1, name.size() - 2);
-  } else if (name.find(':') != std::string_view::npos && name.find('/') == std::string_view::npos) {
+  } else if (name.contains(':') && !name.contains('/')) {
     throw refusal("an IPv6 address needs brackets");
   }
   if (name.empty()) throw refusal("it has no host");
@@ -42,10 +41,10 @@ Address::Address(std::string_view text) {
 }
 
 std::string to_string(const Address& address) {
-  if (address.host.find(':') == std::string::npos) {
-    return fmt::format("{}:{}", address.host, address.port);
+  if (!address.host.contains(':')) {
+    return std::format("{}:{}", address.host, address.port);
   }
-  return fmt::format("[{}]:{}", address.host, address.port);
+  return std::format("[{}]:{}", address.host, address.port);
 }
 
 }  // namespace verbena

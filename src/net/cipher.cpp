@@ -1,10 +1,10 @@
 #include "net/cipher.hpp"
 
-#include <fmt/core.h>
 #include <sodium.h>
 
 #include <algorithm>
 #include <cstring>
+#include <format>
 
 namespace verbena::net {
 namespace {
@@ -58,7 +58,7 @@ void Cipher::check_hello(std::span<const std::byte> start, const std::string& pe
   }
   if (start.size() > version_offset && start[version_offset] != std::byte{version}) {
     refuse_hello(peer,
-                 fmt::format("it speaks version {} of the protocol, and this side version {}",
+                 std::format("it speaks version {} of the protocol, and this side version {}",
                              static_cast<int>(start[version_offset]), version),
                  "Use the same release of Verbena on both sides.");
   }
@@ -101,7 +101,7 @@ Error Cipher::wrong_secret(const std::string& peer) const {
           {.operation = "handshake",
            .peer = peer,
            .cause = "the two sides have different secrets, or belong to different jobs",
-           .remedy = fmt::format("This side's secret came from {}. Copy ~/.verbena-secret to every "
+           .remedy = std::format("This side's secret came from {}. Copy ~/.verbena-secret to every "
                                  "host, or set VERBENA_SECRET to the same text on each.",
                                  secret_.origin())}};
 }

@@ -1,8 +1,7 @@
 #include "net/cm.hpp"
 
-#include <fmt/core.h>
-
 #include <cerrno>
+#include <format>
 #include <mutex>
 
 #include "verbs/descriptor.hpp"
@@ -56,7 +55,7 @@ void require_cm(const Context& context) {
   }
   throw Error(Errc::unsupported,
               {.operation = "set up through rdma_cm",
-               .cause = fmt::format("{} is an embedded device, which the kernel's rdma_cm does not "
+               .cause = std::format("{} is an embedded device, which the kernel's rdma_cm does not "
                                     "know",
                                     context.device().name()),
                .remedy = "Use Setup::tcp, or start the program with `verbena run`."});
@@ -108,7 +107,7 @@ void CmId::expect_device(const Context& context, const Address& peer) const {
   throw Error(Errc::unreachable,
               {.operation = "connection",
                .peer = to_string(peer),
-               .cause = fmt::format("the address is reached through {} port {}, not {}", device,
+               .cause = std::format("the address is reached through {} port {}, not {}", device,
                                     id_->port_num, context.name()),
                .remedy = "Open that device, or give an address on this one's network."});
 }

@@ -12,7 +12,7 @@ namespace {
 
 bool is_numeric(const std::string& host) {
   in_addr unused{};
-  return host.find(':') != std::string::npos || ::inet_pton(AF_INET, host.c_str(), &unused) == 1;
+  return host.contains(':') || ::inet_pton(AF_INET, host.c_str(), &unused) == 1;
 }
 
 }  // namespace

@@ -1,5 +1,4 @@
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <pwd.h>
 #include <sodium.h>
 #include <sys/stat.h>
@@ -7,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
+#include <format>
 
 #include <verbena/error.hpp>
 #include <verbena/net/secret.hpp>
@@ -22,13 +22,13 @@ constexpr std::string_view set_variable = "Or set VERBENA_SECRET to the same tex
 
 [[noreturn]] void refuse(std::error_code code, std::string_view origin, std::string cause,
                          std::string remedy) {
-  throw Error(code, {.operation = fmt::format("read the secret from {}", origin),
+  throw Error(code, {.operation = std::format("read the secret from {}", origin),
                      .cause = std::move(cause),
                      .remedy = std::move(remedy)});
 }
 
 [[noreturn]] void fail_to_read(const std::string& path) {
-  refuse(errno_code(errno), path, {}, fmt::format("Check the file. {}", set_variable));
+  refuse(errno_code(errno), path, {}, std::format("Check the file. {}", set_variable));
 }
 
 void start_sodium() {
@@ -41,7 +41,7 @@ const unsigned char* bytes_of(const void* data) { return static_cast<const unsig
 std::string default_path() {
   constexpr std::string_view name = "/.verbena-secret";
   if (const char* home = std::getenv("HOME"); home != nullptr && *home != '\0') {
-    return fmt::format("{}{}", home, name);
+    return std::format("{}{}", home, name);
   }
   passwd entry{};
   passwd* found = nullptr;
@@ -49,9 +49,9 @@ std::string default_path() {
   ::getpwuid_r(::geteuid(), &entry, strings.data(), strings.size(), &found);
   if (found == nullptr) {
     refuse(errno_code(ENOENT), "the home folder", "this user has none",
-           fmt::format("Set HOME. {}", set_variable));
+           std::format("Set HOME. {}", set_variable));
   }
-  return fmt::format("{}{}", entry.pw_dir, name);
+  return std::format("{}{}", entry.pw_dir, name);
 }
 
 /// The file appears under its name whole or not at all, and the first process to get there wins.
@@ -67,7 +67,7 @@ void create_file(const std::string& path) {
   if (!created) {
     throw Error(errno_code(error),
                 {.operation = "create the secret " + path,
-                 .remedy = fmt::format("Make the folder writable. {}", set_variable)});
+                 .remedy = std::format("Make the folder writable. {}", set_variable)});
   }
 }
 
@@ -78,7 +78,7 @@ Secret::Secret(std::string_view text, std::string origin) : origin_(std::move(or
     refuse(Errc::malformed, origin_, std::move(cause),
            "A secret is one line of ASCII text, such as `openssl rand -hex 32` prints.");
   };
-  if (text.size() > max_text_bytes) malformed(fmt::format("it is over {} bytes", max_text_bytes));
+  if (text.size() > max_text_bytes) malformed(std::format("it is over {} bytes", max_text_bytes));
 
   constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
   if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
@@ -90,7 +90,7 @@ Secret::Secret(std::string_view text, std::string origin) : origin_(std::move(or
   // An accent or a no-break space can look the same on two hosts and differ in its bytes.
   const auto is_foreign = [](unsigned char c) { return c > '~'; };
   if (const auto odd = std::ranges::find_if(text, is_foreign); odd != text.end()) {
-    malformed(fmt::format("its character {} is not plain ASCII", odd - text.begin() + 1));
+    malformed(std::format("its character {} is not plain ASCII", odd - text.begin() + 1));
   }
 
   start_sodium();
@@ -114,7 +114,7 @@ Secret Secret::from_file(const std::string& path) {
   if (!S_ISREG(status.st_mode)) refuse(Errc::malformed, path, "it is not a regular file", {});
   if ((status.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
     refuse(errno_code(EACCES), path,
-           fmt::format("other users have access to it (mode {:o})", status.st_mode & 0777),
+           std::format("other users have access to it (mode {:o})", status.st_mode & 0777),
            "Run `chmod 600` on it, and replace it if they may have read it.");
   }
   std::array<char, max_text_bytes + 1> text;

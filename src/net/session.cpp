@@ -1,10 +1,10 @@
 #include "net/session.hpp"
 
-#include <fmt/core.h>
 #include <sys/socket.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <format>
 #include <limits>
 
 namespace verbena::net {
@@ -70,13 +70,11 @@ bool Session::try_proof() {
   return true;
 }
 
-void Session::queue(std::span<const std::byte> plain) {
-  output_.insert(output_.end(), plain.begin(), plain.end());
-}
+void Session::queue(std::span<const std::byte> plain) { output_.append_range(plain); }
 
 void Session::post(std::span<const std::byte> frame) {
   if (frame.size() > max_frame_bytes_) {
-    throw error(Errc::message_too_large, fmt::format("a frame of {} bytes is over the limit of {}",
+    throw error(Errc::message_too_large, std::format("a frame of {} bytes is over the limit of {}",
                                                      frame.size(), max_frame_bytes_));
   }
   queue(serialize(static_cast<Length>(frame.size())));
@@ -105,7 +103,7 @@ std::optional<Bytes> Session::try_receive() {
   const std::size_t length = ByteReader(input_).get<Length>();
   if (length > max_frame_bytes_) {
     throw error(Errc::message_too_large,
-                fmt::format("it announced a frame of {} bytes, over the limit of {}", length,
+                std::format("it announced a frame of {} bytes, over the limit of {}", length,
                             max_frame_bytes_));
   }
   if (!fill(sizeof(Length) + length + Cipher::tag_bytes)) return std::nullopt;

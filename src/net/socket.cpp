@@ -81,7 +81,7 @@ std::vector<SocketAddress> resolve(const Address& address) {
   for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) {
     auto candidate = SocketAddress::copy_of(entry->ai_addr);
     candidate.set_port(address.port);
-    if (std::ranges::count(found, candidate.numeric(), &SocketAddress::numeric) == 0) {
+    if (!std::ranges::contains(found, candidate.numeric(), &SocketAddress::numeric)) {
       found.push_back(candidate);
     }
   }

@@ -17,7 +17,7 @@ add_library(verbena_preload SHARED
   real.cpp
   verbs_exports.cpp)
 target_include_directories(verbena_preload PRIVATE ${PROJECT_SOURCE_DIR}/src ${ibverbs_INCLUDE_DIRS})
-target_link_libraries(verbena_preload PRIVATE verbena_shm fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(verbena_preload PRIVATE verbena_shm Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(verbena_preload PRIVATE LINKER:-z,nodelete)
 # Or a symbol that the device hides would be missed only at its first call. Clang leaves a
 # sanitizer's own symbols to the program.

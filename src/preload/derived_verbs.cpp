@@ -1,11 +1,11 @@
 #include "preload/derived_verbs.hpp"
 
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <format>
 #include <string>
 
 #include "abi/context_file.hpp"
@@ -34,9 +34,9 @@ int gid_entry_or_zeros(ibv_context* context, std::uint8_t port, std::uint32_t in
 
 bool is_context_file(int fd) {
   std::array<char, 64> target{};
-  const std::string link = fmt::format("/proc/self/fd/{}", fd);
+  const std::string link = std::format("/proc/self/fd/{}", fd);
   return ::readlink(link.c_str(), target.data(), target.size() - 1) > 0 &&
-         target.data() == fmt::format("/memfd:{} (deleted)", abi::context_file_name);
+         target.data() == std::format("/memfd:{} (deleted)", abi::context_file_name);
 }
 
 int query_port(ibv_context* context, std::uint8_t port, _compat_ibv_port_attr* attributes) {

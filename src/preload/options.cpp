@@ -1,12 +1,12 @@
 #include "preload/options.hpp"
 
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <bit>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <format>
 #include <optional>
 
 #include "os/text.hpp"
@@ -18,7 +18,7 @@ namespace {
 
 /// Going on with another device than was asked for would make a test pass for the wrong reason.
 [[noreturn]] void reject_variable(const char* name, std::string_view expected) {
-  std::fputs(fmt::format("verbena: {} must be {}\n", name, expected).c_str(), stderr);
+  std::fputs(std::format("verbena: {} must be {}\n", name, expected).c_str(), stderr);
   ::_exit(2);
 }
 
@@ -27,7 +27,7 @@ std::optional<std::uint64_t> number_in(const char* name, std::uint64_t most) {
   if (value == nullptr) return std::nullopt;
   const auto number = os::parse_digits<std::uint64_t>(value);
   if (!number || *number > most) {
-    reject_variable(name, fmt::format("a whole number from 0 to {}", most));
+    reject_variable(name, std::format("a whole number from 0 to {}", most));
   }
   return number;
 }
@@ -81,7 +81,7 @@ std::vector<ibv_device*> embedded_devices() {
 
 void explain(std::string_view call, std::string_view why) {
   if (!configure()) return;
-  std::fputs(fmt::format("verbena: process {}: {}: {}\n", ::getpid(), call, why).c_str(), stderr);
+  std::fputs(std::format("verbena: process {}: {}: {}\n", ::getpid(), call, why).c_str(), stderr);
 }
 
 }  // namespace verbena::preload

@@ -28,8 +28,7 @@ void* find_real(const char* name) noexcept {
 
 bool is_in_librdmacm(const void* code) noexcept {
   Dl_info place{};
-  return ::dladdr(code, &place) != 0 &&
-         std::string_view(place.dli_fname).find("/librdmacm.so") != std::string_view::npos;
+  return ::dladdr(code, &place) != 0 && std::string_view(place.dli_fname).contains("/librdmacm.so");
 }
 
 }  // namespace verbena::preload

@@ -42,7 +42,7 @@ add_library(verbena_shm SHARED
   system/sanitizers.cpp
   system/sockets.cpp)
 target_include_directories(verbena_shm PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(verbena_shm PRIVATE PkgConfig::ibverbs fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(verbena_shm PRIVATE PkgConfig::ibverbs Threads::Threads ${CMAKE_DL_LIBS})
 # Merging a struct's fields into vector moves makes loads that wait for earlier stores to finish,
 # and here those are stores to another core's cache.
 target_compile_options(verbena_shm PRIVATE -fno-tree-slp-vectorize)

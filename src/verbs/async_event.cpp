@@ -1,4 +1,4 @@
-#include <fmt/format.h>
+#include <format>
 
 #include <verbena/verbs/async_event.hpp>
 
@@ -45,10 +45,10 @@ struct EventText {
   static std::string of(auto kind) { return ibv_event_type_str(static_cast<ibv_event_type>(kind)); }
 
   std::string operator()(PortEvent e) const {
-    return fmt::format("port {}: {}", e.port, of(e.kind));
+    return std::format("port {}: {}", e.port, of(e.kind));
   }
   std::string operator()(QpEvent e) const {
-    return fmt::format("queue pair {}: {}", e.qp_number, of(e.kind));
+    return std::format("queue pair {}: {}", e.qp_number, of(e.kind));
   }
   std::string operator()(SrqEvent e) const { return of(e.kind); }
   std::string operator()(CqEvent) const { return of(IBV_EVENT_CQ_ERR); }

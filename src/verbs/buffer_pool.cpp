@@ -1,9 +1,9 @@
-#include <fmt/format.h>
 #include <linux/membarrier.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <deque>
+#include <format>
 #include <mutex>
 #include <thread>
 
@@ -128,7 +128,7 @@ void PoolCore::close() noexcept {
 
 void throw_too_large_for_pool(std::size_t count, std::size_t element_bytes) {
   fail(Errc::message_too_large, "allocating from a pool",
-       fmt::format("{} elements of {} bytes exceed its limit of {} bytes", count, element_bytes,
+       std::format("{} elements of {} bytes exceed its limit of {} bytes", count, element_bytes,
                    PoolCore::max_bytes),
        "ProtectionDomain::allocate has no limit.");
 }

@@ -1,6 +1,5 @@
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <format>
 #include <thread>
 #include <utility>
 
@@ -91,7 +90,7 @@ Polled CompletionQueue::wait(std::span<Completion> into, Deadline deadline) cons
     const Polled polled = poll(into);
     if (polled.failed()) {
       detail::fail(errno_code(EIO), waiting,
-                   fmt::format("the queue on {} is broken", context().name()),
+                   std::format("the queue on {} is broken", context().name()),
                    "It has probably overrun. Make it as large as the queues that report to it.");
     }
     if (!polled.empty() || deadline.expired()) return polled;
@@ -117,7 +116,7 @@ Completion CompletionQueue::wait_one(Deadline deadline) const {
   Completion completion;
   if (wait({&completion, 1}, deadline).empty()) {
     detail::fail(Errc::timeout, waiting,
-                 fmt::format("none came on {} before the deadline", context().name()),
+                 std::format("none came on {} before the deadline", context().name()),
                  "The requests are still posted, and their memory is still in use.");
   }
   return completion;

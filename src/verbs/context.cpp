@@ -1,6 +1,5 @@
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <format>
 #include <utility>
 
 #include <verbena/verbs/context.hpp>
@@ -40,17 +39,17 @@ GidEntry choose_gid(const Context& context, std::optional<std::uint32_t> index) 
   if (!index) {
     if (const auto best = best_gid(table)) return *best;
     detail::fail(Errc::no_device, "choosing a GID",
-                 fmt::format("{} has no address", context.name()),
+                 std::format("{} has no address", context.name()),
                  "On RoCE, give its network interface an IP address in this network namespace.");
   }
   const auto entry = std::ranges::find(table, *index, &GidEntry::index);
   if (entry != table.end()) return *entry;
   std::string choices;
   for (const GidEntry& e : table) {
-    choices += fmt::format("\n  {}: {} ({})", e.index, to_string(e.gid), to_string(e.type));
+    choices += std::format("\n  {}: {} ({})", e.index, to_string(e.gid), to_string(e.type));
   }
   detail::fail(Errc::no_device, "choosing a GID",
-               fmt::format("{} has no GID at index {}", context.name(), *index),
+               std::format("{} has no GID at index {}", context.name(), *index),
                "Leave gid_index and VERBENA_GID_INDEX unset, or give one of these:" + choices);
 }
 
@@ -63,7 +62,7 @@ Context make_context(const Device& device, detail::Owned<ibv_context> native, st
                 "querying a device", context);
   if (const int ports = context.attributes().phys_port_cnt; port < 1 || port > ports) {
     detail::fail(Errc::no_device, "opening a device",
-                 fmt::format("{} has ports 1 to {}, and no port {}", device.name(), ports, port));
+                 std::format("{} has ports 1 to {}, and no port {}", device.name(), ports, port));
   }
   return context;
 }
@@ -101,7 +100,7 @@ std::uint8_t Context::port_number() const noexcept { return state()->port; }
 const Route& Context::route() const noexcept { return state()->options.route; }
 
 std::string Context::name() const {
-  return fmt::format("{} port {}", device().name(), port_number());
+  return std::format("{} port {}", device().name(), port_number());
 }
 
 Port Context::port(std::uint8_t number) const {

@@ -1,8 +1,8 @@
 #include <endian.h>
-#include <fmt/format.h>
 #include <sodium.h>
 
 #include <algorithm>
+#include <format>
 
 #include "verbs/device_list.hpp"
 #include "verbs/qp_attributes.hpp"
@@ -44,9 +44,8 @@ std::uint16_t find_pkey(const Context& context, const Port& port, std::uint16_t 
   }
   if (found) return *found;
   fail(Errc::no_device, creating_qp,
-       fmt::format("{} is in no partition with P_Key {:#06x}", context.name(), wanted),
-       fmt::format("Leave pkey and VERBENA_PKEY unset, or give one of {:#06x}.",
-                   fmt::join(table, ", ")));
+       std::format("{} is in no partition with P_Key {:#06x}", context.name(), wanted),
+       std::format("Leave pkey and VERBENA_PKEY unset, or give one of {:n:#06x}.", table));
 }
 
 Remote possible_access(const Context& context, QpType type) {
@@ -114,7 +113,7 @@ void create_native(const Context& context, QueuePairState& qp, const QueuePairAt
   if (qp.options.extended) context.require(Feature::extended_post);
   if (error == EINVAL && inline_sizes.back() > 0) {
     fail(errno_code(error), creating_qp,
-         fmt::format("{} refused these sizes, with inline_bytes {}", context.name(),
+         std::format("{} refused these sizes, with inline_bytes {}", context.name(),
                      inline_sizes.back()),
          "Leave inline_bytes unset to get what the device can do.");
   }
@@ -122,7 +121,7 @@ void create_native(const Context& context, QueuePairState& qp, const QueuePairAt
     fail(errno_code(error), creating_qp, "raw packet queue pairs need the capability CAP_NET_RAW");
   }
   fail_call(error, creating_qp, context.name(),
-            fmt::format("It has {} queue pairs for all processes.", context.attributes().max_qp));
+            std::format("It has {} queue pairs for all processes.", context.attributes().max_qp));
 }
 
 /// The `ibv_qp_create_send_ops_flags` of what `ExtendedPost` offers for the type.
@@ -223,7 +222,7 @@ detail::QueuePairBase ProtectionDomain::create_any_qp(QpType type, const Complet
     check_same_context(*options.srq, context(), creating_qp, "the shared receive queue");
     if (!is_target(type) || options.srq->state()->xrc_domain) {
       fail(Errc::invalid_argument, creating_qp,
-           fmt::format("type {} cannot use this shared receive queue", to_string(type)));
+           std::format("type {} cannot use this shared receive queue", to_string(type)));
     }
     qp->srq = options.srq->share();
   } else if (type == QpType::dc_target) {

@@ -1,8 +1,8 @@
 #include <endian.h>
-#include <fmt/format.h>
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <format>
 #include <fstream>
 #include <tuple>
 
@@ -60,23 +60,23 @@ std::string describe(const std::vector<FoundPort>& ports) {
   std::vector<std::string> names;
   names.reserve(ports.size());
   for (const auto& [device, port] : ports) {
-    names.push_back(fmt::format("{}:{} ({}, {}, {} Gb/s)", device.name(), port.number,
+    names.push_back(std::format("{}:{} ({}, {}, {} Gb/s)", device.name(), port.number,
                                 to_string(port.state), to_string(port.link_layer),
                                 port.gigabits_per_second));
   }
-  return names.empty() ? "none" : fmt::to_string(fmt::join(names, ", "));
+  return names.empty() ? "none" : std::format("{:n:s}", names);
 }
 
 std::string describe(const DeviceFilter& filter) {
   std::vector<std::string> terms;
-  if (!filter.name.empty()) terms.push_back(fmt::format("the name \"{}\"", filter.name));
-  if (filter.port) terms.push_back(fmt::format("port {}", *filter.port));
+  if (!filter.name.empty()) terms.push_back(std::format("the name \"{}\"", filter.name));
+  if (filter.port) terms.push_back(std::format("port {}", *filter.port));
   if (filter.link_layer) terms.emplace_back(to_string(*filter.link_layer));
   if (filter.min_gigabits_per_second > 0) {
-    terms.push_back(fmt::format("at least {} Gb/s", filter.min_gigabits_per_second));
+    terms.push_back(std::format("at least {} Gb/s", filter.min_gigabits_per_second));
   }
-  if (filter.numa_node) terms.push_back(fmt::format("NUMA node {}", *filter.numa_node));
-  return terms.empty() ? "any name" : fmt::to_string(fmt::join(terms, ", "));
+  if (filter.numa_node) terms.push_back(std::format("NUMA node {}", *filter.numa_node));
+  return terms.empty() ? "any name" : std::format("{:n:s}", terms);
 }
 
 }  // namespace
@@ -88,7 +88,7 @@ DeviceFilter DeviceFilter::parse(std::string_view text) {
   const auto port = os::parse_number(os::trim(text.substr(colon + 1)), 255);
   if (!port || *port == 0) {
     detail::fail(Errc::invalid_argument, opening,
-                 fmt::format("the port in \"{}\" is not a number from 1 to 255", text),
+                 std::format("the port in \"{}\" is not a number from 1 to 255", text),
                  "Name a device as NAME or NAME:PORT, such as mlx5_0:1.");
   }
   filter.port = static_cast<std::uint8_t>(*port);
@@ -101,7 +101,7 @@ std::uint64_t Device::guid() const noexcept {
 
 std::optional<int> Device::numa_node() const {
   int node = -1;
-  if (std::ifstream file(fmt::format("{}/device/numa_node", +native()->ibdev_path));
+  if (std::ifstream file(std::format("{}/device/numa_node", +native()->ibdev_path));
       file >> node && node >= 0) {
     return node;
   }
@@ -146,14 +146,14 @@ Context open(const DeviceFilter& filter, const ContextOptions& options) {
   if (obstacle) throw Error(*obstacle);
   if (!found.empty()) {
     detail::fail(Errc::port_down, opening,
-                 fmt::format("every matching port is down: {}", describe(found)),
+                 std::format("every matching port is down: {}", describe(found)),
                  "Check the cable, the network interface and, on InfiniBand, the subnet manager. "
                  "Within one host, VERBENA_DEVICE=shm0 needs none of them.");
   }
   detail::fail(Errc::no_device, opening,
-               fmt::format("no device matches {}{}", describe(wanted),
+               std::format("no device matches {}{}", describe(wanted),
                            from_environment ? " (from VERBENA_DEVICE)" : ""),
-               fmt::format("This host's ports: {}.", describe(find_ports())));
+               std::format("This host's ports: {}.", describe(find_ports())));
 }
 
 }  // namespace verbena

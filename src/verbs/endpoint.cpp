@@ -1,4 +1,4 @@
-#include <fmt/format.h>
+#include <format>
 
 #include <verbena/verbs/endpoint.hpp>
 
@@ -19,7 +19,7 @@ template <class Field>
 void check_range(std::string_view name, Field value, Field least, Field most) {
   if (value < least || value > most) {
     endpoint_format.refuse(
-        fmt::format("its {} is {}, which is not valid", name, static_cast<std::uint32_t>(value)));
+        std::format("its {} is {}, which is not valid", name, static_cast<std::uint32_t>(value)));
   }
 }
 
@@ -47,8 +47,8 @@ Endpoint Codec<Endpoint>::decode(ByteReader& in) {
 }
 
 std::string to_string(const Endpoint& endpoint) {
-  return fmt::format("queue pair {} at {}GID {} ({})", endpoint.qp_number,
-                     endpoint.lid != 0 ? fmt::format("LID {}, ", endpoint.lid) : "",
+  return std::format("queue pair {} at {}GID {} ({})", endpoint.qp_number,
+                     endpoint.lid != 0 ? std::format("LID {}, ", endpoint.lid) : "",
                      endpoint.gid_index, to_string(endpoint.gid));
 }
 

@@ -1,6 +1,6 @@
 #include "verbs/environment.hpp"
 
-#include <fmt/format.h>
+#include <format>
 
 #include "os/text.hpp"
 #include "verbs/failure.hpp"
@@ -15,7 +15,7 @@ void default_from(std::optional<Number>& setting, const char* variable, std::uin
   const auto number = os::parse_number(text, max);
   if (!number) {
     fail(Errc::invalid_argument, "opening a device",
-         fmt::format("{} is \"{}\", which is not a number from 0 to {}", variable, text, max),
+         std::format("{} is \"{}\", which is not a number from 0 to {}", variable, text, max),
          "Correct it or unset it.");
   }
   setting = static_cast<Number>(*number);

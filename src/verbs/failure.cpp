@@ -1,8 +1,8 @@
 #include "verbs/failure.hpp"
 
-#include <fmt/format.h>
 #include <sys/resource.h>
 
+#include <format>
 #include <utility>
 
 #include <verbena/verbs/protection_domain.hpp>
@@ -48,18 +48,18 @@ void fail_call(int error, std::string_view operation, std::string_view device,
                std::string_view limit) {
   const std::error_code code = error == EOPNOTSUPP ? Errc::unsupported : errno_code(error);
   if (const std::string shortage = take_shortage(error); !shortage.empty()) {
-    fail(code, operation, fmt::format("on {}, {}", device, shortage),
-         lines({shortage.find("locked") != std::string::npos ? locked_memory_remedy() : "",
-                address_space_remedy()}));
+    fail(
+        code, operation, std::format("on {}, {}", device, shortage),
+        lines({shortage.contains("locked") ? locked_memory_remedy() : "", address_space_remedy()}));
   }
-  fail(code, operation, fmt::format("{} answered \"{}\"", device, errno_code(error).message()),
+  fail(code, operation, std::format("{} answered \"{}\"", device, errno_code(error).message()),
        lines({remedy_for(error), error == ENOMEM ? limit : ""}));
 }
 
 std::string locked_memory_remedy() {
   rlimit limit{};
   if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return {};
-  return fmt::format(
+  return std::format(
       "This process may lock {} bytes in all. Raise that with `ulimit -l`, `memlock` in "
       "/etc/security/limits.conf, systemd's LimitMEMLOCK or Docker's `--ulimit memlock=-1`.",
       limit.rlim_cur);
@@ -68,27 +68,27 @@ std::string locked_memory_remedy() {
 std::string address_space_remedy() {
   rlimit limit{};
   if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return {};
-  return fmt::format("This process may map {} bytes in all. Raise that with `ulimit -v`.",
+  return std::format("This process may map {} bytes in all. Raise that with `ulimit -v`.",
                      limit.rlim_cur);
 }
 
 void throw_out_of_range(const char* what, std::size_t offset, std::size_t count, std::size_t size) {
-  fail(Errc::out_of_range, fmt::format("taking part of a {}", what),
-       fmt::format("offset {} and count {} are out of range for its {} elements", offset, count,
+  fail(Errc::out_of_range, std::format("taking part of a {}", what),
+       std::format("offset {} and count {} are out of range for its {} elements", offset, count,
                    size));
 }
 
 void throw_misaligned(std::uint64_t address, std::size_t bytes, std::size_t element_bytes,
                       std::size_t alignment) {
   fail(Errc::invalid_argument, "viewing memory as another type",
-       fmt::format("{} bytes at {:#x} are not whole elements of {} bytes aligned to {}", bytes,
+       std::format("{} bytes at {:#x} are not whole elements of {} bytes aligned to {}", bytes,
                    address, element_bytes, alignment));
 }
 
 void throw_remote_too_short(const char* operation, std::size_t local_bytes,
                             std::size_t remote_bytes) {
   fail(Errc::out_of_range, operation,
-       fmt::format("{} bytes are out of range for a remote span of {} bytes", local_bytes,
+       std::format("{} bytes are out of range for a remote span of {} bytes", local_bytes,
                    remote_bytes),
        "Take a slice of the local memory that fits.");
 }
@@ -102,7 +102,7 @@ void throw_foreign_region(const char* operation, const RawSlice& slice) {
 
 void throw_too_many_slices(std::size_t count, std::size_t limit) {
   fail(Errc::invalid_argument, "building a request",
-       fmt::format("it was given {} slices and has room for {}", count, limit),
+       std::format("it was given {} slices and has room for {}", count, limit),
        "Raise the request's MaxSges, and the queue pair's send_sges or receive_sges.");
 }
 
@@ -118,7 +118,7 @@ void throw_post_failure(int error) {
          "slices and the inline size against the queue pair's capacity().");
   }
   fail(errno_code(value), "post",
-       fmt::format("the device refused the request ({})", errno_code(value).message()),
+       std::format("the device refused the request ({})", errno_code(value).message()),
        "Check the number of slices and the inline size against the queue pair's capacity(), and "
        "that an atomic's target is aligned.");
 }

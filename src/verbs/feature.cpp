@@ -1,4 +1,4 @@
-#include <fmt/format.h>
+#include <format>
 
 #include <verbena/verbs/feature.hpp>
 
@@ -90,8 +90,8 @@ bool Context::supports(Feature feature) const {
 
 void Context::require(Feature feature) const {
   if (supports(feature)) return;
-  detail::fail(Errc::unsupported, fmt::format("using {}", to_string(feature)),
-               fmt::format("{} does not support {}", name(), to_string(feature)),
+  detail::fail(Errc::unsupported, std::format("using {}", to_string(feature)),
+               std::format("{} does not support {}", name(), to_string(feature)),
                "Context::supports tells beforehand what a device has.");
 }
 

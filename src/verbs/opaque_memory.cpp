@@ -1,7 +1,8 @@
 // Memory that the CPU cannot reach: on the NIC, or behind a dma-buf.
 
 #include <fcntl.h>
-#include <fmt/format.h>
+
+#include <format>
 
 #include <verbena/verbs/device_memory.hpp>
 
@@ -27,7 +28,7 @@ void check_copy(const DeviceMemory& memory, std::size_t offset, std::size_t byte
   }
   if ((offset | bytes) % device_word_bytes != 0) {
     detail::fail(Errc::invalid_argument, "copying device memory",
-                 fmt::format("offset {} and length {} must be multiples of {}", offset, bytes,
+                 std::format("offset {} and length {} must be multiples of {}", offset, bytes,
                              device_word_bytes));
   }
 }
@@ -39,7 +40,7 @@ DeviceMemory Context::allocate_device_memory(std::size_t bytes) const {
   require(Feature::device_memory);
   if (bytes == 0 || bytes > extended_attributes().max_dm_size) {
     detail::fail(Errc::invalid_argument, allocating,
-                 fmt::format("{} bytes were asked for, and {} has from 1 to {}", bytes,
+                 std::format("{} bytes were asked for, and {} has from 1 to {}", bytes,
                              device().name(), extended_attributes().max_dm_size));
   }
   ibv_alloc_dm_attr attributes{

@@ -20,7 +20,7 @@ int preference(const GidEntry& entry) {
 }  // namespace
 
 std::optional<Gid> Gid::parse(std::string_view text) {
-  const std::string address = (text.find(':') == text.npos ? "::ffff:" : "") + std::string(text);
+  const std::string address = (text.contains(':') ? "" : "::ffff:") + std::string(text);
   Gid gid;
   if (inet_pton(AF_INET6, address.c_str(), gid.bytes.data()) != 1) return std::nullopt;
   return gid;

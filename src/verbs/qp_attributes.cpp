@@ -1,10 +1,9 @@
 #include "verbs/qp_attributes.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <format>
 
 #include "verbs/mlx5.hpp"
 
@@ -164,7 +163,7 @@ void check_at_most(std::string_view operation, std::string_view option, std::int
                    std::int64_t limit, std::string_view whose_limit) {
   if (value <= limit) return;
   fail(Errc::invalid_argument, operation,
-       fmt::format("{} is {}, and {} allows at most {}", option, value, whose_limit, limit));
+       std::format("{} is {}, and {} allows at most {}", option, value, whose_limit, limit));
 }
 
 }  // namespace verbena::detail

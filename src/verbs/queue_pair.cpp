@@ -1,6 +1,5 @@
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <format>
 
 #include <verbena/verbs/extended_post.hpp>
 #include <verbena/verbs/queue_pair.hpp>
@@ -79,7 +78,7 @@ void QueuePairBase::connect(const Endpoint& remote) const {
     // On RoCE this is where the kernel looks up the route and the next hop's MAC address.
     std::string remedy = is_shortage(error)
                              ? error.remedy()
-                             : fmt::format(
+                             : std::format(
                                    "Check that GID {} ({}) here has a route to that address, "
                                    "or choose another with VERBENA_GID_INDEX.",
                                    endpoint().gid_index, to_string(endpoint().gid));
@@ -102,20 +101,20 @@ Error QueuePairBase::error(Status status, std::uint32_t vendor_error,
   if (details.operation.empty()) details.operation = "a request";
   details.cause = words.cause;
   if (status == Status::retry_exceeded) {
-    details.cause = fmt::format("no acknowledgement after {} retries", qp.options.retries);
+    details.cause = std::format("no acknowledgement after {} retries", qp.options.retries);
   }
   if (means_no_path(status, context()) && is_port_down(context())) {
     details.cause = context().name() + " is down";
     words.remedy = "Connect again once `verbena devices` shows it active.";
   }
-  details.cause += fmt::format(" (status {}", static_cast<int>(status));
-  details.cause += vendor_error != 0 ? fmt::format(", vendor error {:#x})", vendor_error) : ")";
+  details.cause += std::format(" (status {}", static_cast<int>(status));
+  details.cause += vendor_error != 0 ? std::format(", vendor error {:#x})", vendor_error) : ")";
 
   details.remedy =
-      fmt::format("{}\nThis end is {} on {}", words.remedy, to_string(qp.local), context().name());
+      std::format("{}\nThis end is {} on {}", words.remedy, to_string(qp.local), context().name());
   if (has_fixed_peer(qp.type)) {
     if (details.peer.empty()) details.peer = to_string(qp.remote);
-    details.remedy += fmt::format("; the other is {}", to_string(qp.remote));
+    details.remedy += std::format("; the other is {}", to_string(qp.remote));
   }
   details.remedy += '.';
   return {status, std::move(details)};

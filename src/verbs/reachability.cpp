@@ -1,6 +1,6 @@
 #include "verbs/reachability.hpp"
 
-#include <fmt/format.h>
+#include <format>
 
 #include <verbena/error.hpp>
 
@@ -36,7 +36,7 @@ void check_reachable(std::string_view operation, const Endpoint& local, const En
 
   if (remote.type != counterpart(local.type)) {
     refuse(Errc::invalid_argument,
-           fmt::format("its type is {}, and this side needs {}", to_string(remote.type),
+           std::format("its type is {}, and this side needs {}", to_string(remote.type),
                        to_string(counterpart(local.type))));
   }
   if (remote.qp_number == 0 || (remote.lid == 0 && remote.gid.is_zero())) {
@@ -64,7 +64,7 @@ void check_reachable(std::string_view operation, const Endpoint& local, const En
   }
   if (known && networked && local.link_layer != remote.link_layer) {
     refuse(Errc::unreachable,
-           fmt::format("its port is {}, and this side's {}", to_string(remote.link_layer),
+           std::format("its port is {}, and this side's {}", to_string(remote.link_layer),
                        to_string(local.link_layer)),
            choose_device);
   }
@@ -73,13 +73,13 @@ void check_reachable(std::string_view operation, const Endpoint& local, const En
   if (known && remote.link_layer != LinkLayer::ethernet) return;
   if (known && local.gid_type != remote.gid_type) {
     refuse(Errc::unreachable,
-           fmt::format("its GID is {}, and this side's {}", to_string(remote.gid_type),
+           std::format("its GID is {}, and this side's {}", to_string(remote.gid_type),
                        to_string(local.gid_type)),
            choose_gid);
   }
   if (local.gid_type == GidType::roce_v2 && local.gid.is_ipv4() != remote.gid.is_ipv4()) {
     refuse(Errc::unreachable,
-           fmt::format("its GID is {}, and this side's {} ({})", family(remote.gid),
+           std::format("its GID is {}, and this side's {} ({})", family(remote.gid),
                        family(local.gid), to_string(local.gid)),
            choose_gid);
   }

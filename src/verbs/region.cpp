@@ -1,6 +1,6 @@
-#include <fmt/format.h>
 #include <sys/mman.h>
 
+#include <format>
 #include <limits>
 #include <tuple>
 
@@ -18,13 +18,13 @@ namespace {
 constexpr unsigned remote_access = static_cast<unsigned>(Remote::all);
 
 [[noreturn]] void fail_registration(int error, const RegionState& region) {
-  const std::string operation = fmt::format("registering {} bytes", region.whole.bytes);
+  const std::string operation = std::format("registering {} bytes", region.whole.bytes);
   const std::string device = region.pd.context().name();
   if (std::string remedy = locked_memory_remedy(); !remedy.empty() &&
                                                    (error == ENOMEM || error == EPERM) &&
                                                    !region.pd.context().device().is_embedded()) {
     fail(errno_code(error), operation,
-         fmt::format("{} could not pin them, probably for the limit on locked memory", device),
+         std::format("{} could not pin them, probably for the limit on locked memory", device),
          std::move(remedy));
   }
   if (error == EFAULT) {
@@ -169,7 +169,7 @@ detail::Registration ProtectionDomain::allocate_bytes(std::size_t count, std::si
   void* memory = addressable ? calls.allocate(bytes) : nullptr;
   if (memory == nullptr) {
     const int error = addressable ? errno : ENOMEM;
-    const auto operation = fmt::format("allocating {} elements of {} bytes", count, element_bytes);
+    const auto operation = std::format("allocating {} elements of {} bytes", count, element_bytes);
     if (error != ENOMEM) detail::fail_call(error, operation, context().name());
     detail::take_shortage(error);  // It has nothing to add.
     detail::fail(errno_code(error), operation, "there is not enough memory or address space",

@@ -1,7 +1,7 @@
-#include <fmt/format.h>
 #include <sodium.h>
 
 #include <algorithm>
+#include <format>
 
 #include <verbena/verbs/remote_span.hpp>
 #include <verbena/verbs/serialize.hpp>
@@ -35,13 +35,13 @@ Checksum checksum(std::span<const std::byte> bytes) {
 }  // namespace
 
 ByteWriter& ByteWriter::put_bytes(std::span<const std::byte> bytes) {
-  bytes_.insert(bytes_.end(), bytes.begin(), bytes.end());
+  bytes_.append_range(bytes);
   return *this;
 }
 
 std::span<const std::byte> ByteReader::get_bytes(std::size_t count) {
   if (count > rest_.size()) {
-    refuse_value(fmt::format("the value needs {} more bytes, and {} remain", count, rest_.size()));
+    refuse_value(std::format("the value needs {} more bytes, and {} remain", count, rest_.size()));
   }
   return std::exchange(rest_, rest_.subspan(count)).first(count);
 }
@@ -49,13 +49,13 @@ std::span<const std::byte> ByteReader::get_bytes(std::size_t count) {
 std::size_t ByteReader::get_length() {
   const auto length = get<std::uint64_t>();
   if (length > rest_.size()) {
-    refuse_value(fmt::format("it claims {} elements, and {} bytes remain", length, rest_.size()));
+    refuse_value(std::format("it claims {} elements, and {} bytes remain", length, rest_.size()));
   }
   return length;
 }
 
 void ByteReader::expect_end() const {
-  if (!rest_.empty()) refuse_value(fmt::format("{} bytes follow the value", rest_.size()));
+  if (!rest_.empty()) refuse_value(std::format("{} bytes follow the value", rest_.size()));
 }
 
 void Codec<std::string>::encode(ByteWriter& out, const std::string& text) {
@@ -79,14 +79,14 @@ ByteReader RecordFormat::unseal(ByteReader& in) const {
   if (in.rest().size() >= sizeof(Header)) {
     const auto header = ByteReader(in.rest()).get<Header>();
     if (header[0] != 'V' || header[1] != 'B' || header[2] != kind) {
-      refuse(fmt::format("these bytes are no Verbena {}", name));
+      refuse(std::format("these bytes are no Verbena {}", name));
     }
     if (const auto found = static_cast<std::uint8_t>(header[3]); found != version) {
-      refuse(fmt::format("it has format version {}, and this release reads {}", found, version));
+      refuse(std::format("it has format version {}, and this release reads {}", found, version));
     }
   }
   if (in.rest().size() < total_bytes) {
-    refuse(fmt::format("it is cut short, at {} of {} bytes", in.rest().size(), total_bytes));
+    refuse(std::format("it is cut short, at {} of {} bytes", in.rest().size(), total_bytes));
   }
   const auto sealed = in.get_bytes(total_bytes - sizeof(Checksum));
   if (in.get<Checksum>() != checksum(sealed)) refuse("its checksum is wrong, so it is garbled");
@@ -94,7 +94,7 @@ ByteReader RecordFormat::unseal(ByteReader& in) const {
 }
 
 void RecordFormat::refuse(std::string cause) const {
-  fail(Errc::malformed, fmt::format("reading a serialized {}", name), std::move(cause),
+  fail(Errc::malformed, std::format("reading a serialized {}", name), std::move(cause),
        "Pass on the bytes of verbena::serialize whole, and as binary.");
 }
 
@@ -115,7 +115,7 @@ RemoteBytes decode_remote_span(ByteReader& in, std::size_t element_bytes) {
   if ((typed && stored_element != static_cast<std::uint32_t>(element_bytes)) ||
       bytes % element_bytes != 0) {
     fail(Errc::malformed, "reading a serialized remote span",
-         fmt::format("it is {} bytes in elements of {}, and this side expects elements of {}",
+         std::format("it is {} bytes in elements of {}, and this side expects elements of {}",
                      bytes, stored_element, element_bytes),
          "Use the same element type on both sides, or read it as RemoteBytes.");
   }

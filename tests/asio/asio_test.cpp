@@ -34,7 +34,7 @@ using Size = std::optional<std::size_t>;
 
 class AsyncChannelTest : public AsioTest {
  protected:
-  AsyncChannelTest() { std::iota(source.begin(), source.end(), 1); }
+  AsyncChannelTest() { std::ranges::iota(source, 1); }
 
   static constexpr std::size_t words = 100;
 
@@ -407,6 +407,21 @@ TEST_P(AsyncConnectTest, OneThreadAcceptsAndConnectsAfterACancelledAccept) {
   EXPECT_EQ(receive.wait(patience).immediate, 3);
 }
 
+TEST_P(AsyncConnectTest, ACoroutineCanGiveItsOptionsInBraces) {
+  const std::string name(100, 'x');
+  std::string named;
+  const auto call = [&]() -> Task {
+    const Channel channel = co_await async_connect(
+        executor, pd, listener->address(), {.channel = {.peer = name}}, asio::use_awaitable);
+    named = channel.peer();
+  };
+  listener.async_accept(accepted.handler());
+  spawn(call());
+  run();
+  EXPECT_TRUE(accepted.succeeded());
+  EXPECT_EQ(named, name);
+}
+
 TEST_P(AsyncConnectTest, AWrongSecretFailsTheConnectAndNotTheAccept) {
   listener.async_accept(accepted.handler());
   async_connect(executor, pd, listener->address(),
@@ -459,9 +474,10 @@ TEST_P(AsyncMessengerTest, BothSidesSendAndReceiveAtOnceOnStrandsOfTwoThreads) {
   const auto receive = [&](AsyncMessenger& messenger) -> Task {
     Bytes buffer(std::ranges::max(sizes));
     unsigned i = 0;
-    for (; const Size size = co_await messenger.async_receive(buffer); ++i) {
+    while (const Size size = co_await messenger.async_receive(buffer)) {
       EXPECT_TRUE(
           std::ranges::equal(std::span(buffer).first(*size), pattern(sizes[i % sizes.size()], i)));
+      ++i;
     }
     EXPECT_EQ(i, count);
   };

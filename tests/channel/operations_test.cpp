@@ -15,7 +15,7 @@ using Word = std::uint64_t;
 
 class Operations : public ChannelPairTest {
  protected:
-  Operations() { std::iota(words.begin(), words.end(), 100); }
+  Operations() { std::ranges::iota(words, 100); }
 
   Buffer<Word> words = pd.allocate<Word>(1000);
   Buffer<Word> table = far_pd.allocate<Word>(1000, Remote::all);
@@ -264,7 +264,7 @@ void expect_sends_and_writes(const ProtectionDomain& first, const ProtectionDoma
   auto [near, far] = channel_pair(first, second);
   auto from = first.allocate<std::uint8_t>(bytes);
   auto into = second.allocate<std::uint8_t>(2 * bytes, Remote::write);
-  std::iota(from.begin(), from.end(), 1);
+  std::ranges::iota(from, 1);
   auto arrival = far.post_receive(into);
   near.write(from, into.remote().slice(bytes));
   near.send(from);
@@ -296,7 +296,7 @@ TEST(OtherDevices, WritesAndReadsOverTheMessageLimitAreChunkedAndSendsRefused) {
   auto from = pd.allocate<int>(100'001);
   auto there = pd.allocate<int>(from.size(), Remote::read_write);
   auto back = pd.allocate<int>(from.size());
-  std::iota(from.begin(), from.end(), 0);
+  std::ranges::iota(from, 0);
 
   auto notice = channels.second.post_receive(back);
   near.write({from.slice(0, 777), from.slice(777)}, there.remote(), {.immediate = 3});

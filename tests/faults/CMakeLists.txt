@@ -7,7 +7,7 @@ add_executable(fault_run
   group_traffic.cpp
   asio_traffic.cpp)
 target_include_directories(fault_run PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(fault_run PRIVATE verbena::asio fmt::fmt)
+target_link_libraries(fault_run PRIVATE verbena::asio)
 target_compile_options(fault_run PRIVATE -O0)
 set_target_properties(fault_run PROPERTIES
   UNITY_BUILD ON

@@ -55,7 +55,7 @@ void swap_with_all(Player& me, MultiChannel& channels, Round& round) {
 
 std::vector<Rank> ranks_below(std::size_t size) {
   std::vector<Rank> ranks(size);
-  std::iota(ranks.begin(), ranks.end(), Rank{0});
+  std::ranges::iota(ranks, Rank{0});
   return ranks;
 }
 
@@ -63,7 +63,7 @@ void check_all_reduce(Player& me, Node& node, const Round& round) {
   // Element i of rank r is `first + i + r`.
   const std::uint64_t first = round.number << 32;
   std::vector<std::uint64_t> sums(round.bytes / sizeof first / 4);
-  std::iota(sums.begin(), sums.end(), first + node.rank());
+  std::ranges::iota(sums, first + node.rank());
   node.all_reduce(sums, Reduce::sum, round.deadline);
   const std::size_t size = node.size();
   std::uint64_t expected = first * size + size * (size - 1) / 2;

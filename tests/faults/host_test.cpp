@@ -30,7 +30,7 @@ TEST_P(Forks, LeaveTheParentsTransfersIntact) {
   auto ends = channel_pair(pd, pd);
   constexpr std::size_t count = 20'000;
   auto source = pd.allocate<std::uint64_t>(2 * count);
-  std::iota(source.begin(), source.end(), 1);
+  std::ranges::iota(source, 1);
   auto owned = pd.allocate<std::uint64_t>(count);
   std::vector<std::uint64_t> storage(count);
   auto callers = pd.register_memory(storage);

@@ -1,12 +1,13 @@
 #include "faults/player.hpp"
 
-#include <fmt/core.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <format>
+#include <print>
 
 #include <verbena/channel/listener.hpp>
 
@@ -89,7 +90,7 @@ void Player::run(const Plan& plan, Board& board, Rank rank) {
   forker = {};
   const test::Census after = test::take_census();
   Player(plan, board, rank)
-      .require(after == before, fmt::format("it began with {}, and ends with {}", to_string(before),
+      .require(after == before, std::format("it began with {}, and ends with {}", to_string(before),
                                             to_string(after)));
 }
 
@@ -116,7 +117,7 @@ Address Player::address_of(Rank owner) const { return {"127.0.0.1", board.seats[
 Secret Player::secret() { return Secret::from_text("the secret of the fault run"); }
 
 Error::Details Player::naming(Rank peer, const char* operation) {
-  return {.operation = operation, .peer = fmt::format("rank {}", peer), .rank = peer};
+  return {.operation = operation, .peer = std::format("rank {}", peer), .rank = peer};
 }
 
 ChannelOptions Player::channel_options(Rank peer) {
@@ -240,7 +241,7 @@ void Player::midway() {
 
 void Player::require(bool holds, std::string_view otherwise) const {
   if (holds) return;
-  fmt::print(stderr, "rank {}, round {}: {}\n", rank, seat().round.load(), otherwise);
+  std::println(stderr, "rank {}, round {}: {}", rank, seat().round.load(), otherwise);
   ::_exit(1);
 }
 
@@ -251,7 +252,7 @@ void Player::require_equal(std::span<const std::byte> found, std::span<const std
       (found.empty() || std::memcmp(found.data(), expected.data(), found.size()) == 0)) {
     return;
   }
-  require(false, fmt::format("{} is wrong from byte {} on; it has {} bytes, and should have {}",
+  require(false, std::format("{} is wrong from byte {} on; it has {} bytes, and should have {}",
                              what, std::ranges::mismatch(found, expected).in1 - found.begin(),
                              found.size(), expected.size()));
 }
@@ -263,11 +264,10 @@ void Player::require_count(Rank peer, std::uint64_t old) {
 void Player::judge(const Error& error) {
   ++seat().errors;
   const auto expect = [&](bool holds, std::string_view otherwise) {
-    require(holds, fmt::format("{}: {}", otherwise, error.what()));
+    require(holds, std::format("{}: {}", otherwise, error.what()));
   };
   const auto names = [&](Rank peer) {
-    return error.rank() == peer &&
-           std::string_view(error.what()).find(std::to_string(peer)) != std::string_view::npos;
+    return error.rank() == peer && std::string_view(error.what()).contains(std::to_string(peer));
   };
   // Short deadlines also catch a rank that is merely slow, and its failure spreads to the others.
   if (plan.needs_deadlines(phase_)) {

@@ -1,6 +1,5 @@
 // The program `fault_run`: for each seed it starts the ranks, strikes one, and sees them out.
 
-#include <fmt/core.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -9,7 +8,9 @@
 #include <charconv>
 #include <csignal>
 #include <cstdlib>
+#include <format>
 #include <optional>
+#include <print>
 #include <stdexcept>
 
 #include "faults/player.hpp"
@@ -143,8 +144,8 @@ class Referee {
   static void check_exit(Rank rank, int status) {
     if (status == 0) return;
     throw std::runtime_error(WIFSIGNALED(status)
-                                 ? fmt::format("rank {} died of signal {}", rank, WTERMSIG(status))
-                                 : fmt::format("rank {} failed, and has said why", rank));
+                                 ? std::format("rank {} died of signal {}", rank, WTERMSIG(status))
+                                 : std::format("rank {} failed, and has said why", rank));
   }
 
   bool is_at(Rank rank, Stage stage) const { return board_.seats[rank].stage >= stage; }
@@ -164,11 +165,11 @@ class Referee {
           check_exit(rank, status);
         }
         if (process != 0 && !is_ready(rank)) {
-          late += fmt::format(", rank {} in round {}", rank, board_.seats[rank].round.load());
+          late += std::format(", rank {} in round {}", rank, board_.seats[rank].round.load());
         }
       }
       if (late.empty()) return;
-      if (deadline.expired()) throw std::runtime_error(fmt::format("failed to {}{}", action, late));
+      if (deadline.expired()) throw std::runtime_error(std::format("failed to {}{}", action, late));
     }
   }
 
@@ -194,7 +195,7 @@ class Scratch {
  public:
   Scratch() {
     const char* parent = std::getenv("TMPDIR");
-    path_ = fmt::format("{}/fault_run.XXXXXX", parent != nullptr ? parent : "/tmp");
+    path_ = std::format("{}/fault_run.XXXXXX", parent != nullptr ? parent : "/tmp");
     if (::mkdtemp(path_.data()) == nullptr) throw std::system_error(errno_code(errno), path_);
     for (const char* variable : {"HOME", "TMPDIR", "XDG_RUNTIME_DIR"}) {
       ::setenv(variable, path_.c_str(), 1);
@@ -206,7 +207,7 @@ class Scratch {
 
   void check_nothing_is_left() const {
     if (test::count_entries(path_.c_str()) + test::count_entries("/dev/shm", "verbena") != 0) {
-      throw std::runtime_error(fmt::format("a file is left in {} or /dev/shm", path_));
+      throw std::runtime_error(std::format("a file is left in {} or /dev/shm", path_));
     }
   }
 
@@ -215,7 +216,7 @@ class Scratch {
 };
 
 void print_counts(std::span<const std::string_view> names, std::span<const std::uint64_t> counts) {
-  for (std::size_t i = 0; i < names.size(); ++i) fmt::print("  {:16} {}\n", names[i], counts[i]);
+  for (std::size_t i = 0; i < names.size(); ++i) std::println("  {:16} {}", names[i], counts[i]);
 }
 
 bool run_seeds(const char* program, std::uint64_t count, std::uint64_t first, std::uint64_t step) {
@@ -230,7 +231,7 @@ bool run_seeds(const char* program, std::uint64_t count, std::uint64_t first, st
       Referee(plan).run(totals);
       scratch.check_nothing_is_left();
     } catch (const std::runtime_error& failure) {
-      fmt::print(stderr,
+      std::print(stderr,
                  "seed {} FAILED: {}.\n{} on {}, {} ranks, up to {} bytes; {} rank {} during {}.\n"
                  "The moment varies a little, so repeat it often:\n"
                  "  VERBENA_DEVICE={} {} 500 {} 0\n",
@@ -240,11 +241,11 @@ bool run_seeds(const char* program, std::uint64_t count, std::uint64_t first, st
       return false;
     }
   }
-  fmt::print("{} faults on {} from seed {}: {} rounds, {} MiB checked, {} errors judged\n", count,
-             device.name(), first, totals.rounds, totals.bytes_checked >> 20, totals.errors);
+  std::println("{} faults on {} from seed {}: {} rounds, {} MiB checked, {} errors judged", count,
+               device.name(), first, totals.rounds, totals.bytes_checked >> 20, totals.errors);
   print_counts(fault_names, totals.by_fault);
   print_counts(phase_names, totals.by_phase);
-  fmt::print("  {:16} {}\n", "after a timeout", totals.late);
+  std::println("  {:16} {}", "after a timeout", totals.late);
   return true;
 }
 

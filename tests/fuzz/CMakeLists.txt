@@ -28,4 +28,4 @@ target_include_directories(verbena_fuzz PRIVATE
   ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
 target_compile_definitions(verbena_fuzz PRIVATE VERBENA_CHECKED=0)
 target_link_options(verbena_fuzz PRIVATE -fsanitize=fuzzer -no-pie -Wl,--unresolved-symbols=ignore-all)
-target_link_libraries(verbena_fuzz PRIVATE fmt::fmt PkgConfig::ibverbs PkgConfig::sodium)
+target_link_libraries(verbena_fuzz PRIVATE PkgConfig::ibverbs PkgConfig::sodium)

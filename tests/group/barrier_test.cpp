@@ -87,7 +87,7 @@ TEST_P(Barriers, OnOverlappingSubsetsInvolveOnlyTheirMembers) {
   run_job(4, [&](Node& node) {
     const std::vector<std::vector<Rank>> subsets = {{3, 1}, {0, 1, 2}, {2}, {3, 0}, {1, 3}};
     for (std::size_t i = 0; i < subsets.size(); ++i) {
-      if (std::ranges::count(subsets[i], node.rank()) == 0) continue;
+      if (!std::ranges::contains(subsets[i], node.rank())) continue;
       Barrier barrier = node.make_barrier(subsets[i], algorithms[i % algorithms.size()]);
       ++entered[i];
       barrier.arrive_and_wait(patience);

@@ -177,7 +177,7 @@ TEST_P(Hatches, GiveTheSameResultsAsLetters) {
         const std::size_t bytes = 1 + round % (Hatch::max_bytes + 2);
         const auto bytes_from = [&](std::size_t first) {
           std::vector<std::uint8_t> values(bytes);
-          std::iota(values.begin(), values.end(), static_cast<std::uint8_t>(round % 200 + first));
+          std::ranges::iota(values, static_cast<std::uint8_t>(round % 200 + first));
           return values;
         };
         std::vector<std::uint8_t> values = bytes_from(node.rank());

@@ -267,7 +267,7 @@ class Switchboard {
       values[place].assign(mine.begin(), mine.end());
       bytes_given += mine.size();
       changed_.notify_all();
-      changed_.wait_for(lock, patience, [&] { return std::ranges::count(values, Bytes()) == 0; });
+      changed_.wait_for(lock, patience, [&] { return !std::ranges::contains(values, Bytes()); });
       return values;
     };
     return {.rank = place, .size = size_, .all_gather = all_gather, .secret = job_secret()};

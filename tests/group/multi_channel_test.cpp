@@ -52,7 +52,7 @@ TEST_P(MultiChannels, ScatterGatherAndMulticast) {
       node.send(0, words.slice(0, node.rank()), {.immediate = 5}, patience);
       return node.barrier(patience);
     }
-    std::iota(words.begin(), words.end(), 10);
+    std::ranges::iota(words, 10);
     auto replies = node.pd().allocate<std::uint64_t>(12);
     std::vector<PeerWrite> writes;
     std::vector<PeerSend> sends;
@@ -83,7 +83,7 @@ TEST_P(MultiChannels, OfferOneSidedOperationsInAllThreeStyles) {
     auto mine = node.pd().allocate<std::uint64_t>(4, Remote::all);
     auto local = node.pd().allocate<std::uint64_t>(4);
     const auto theirs = node.share(mine.remote(), patience)[1 - node.rank()];
-    std::iota(local.begin(), local.end(), 1);
+    std::ranges::iota(local, 1);
 
     node.write(local.slice(0, 1), theirs[0], patience);
     node.post_write(local.slice(1, 1), theirs[1]).wait(patience);

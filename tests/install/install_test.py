@@ -77,7 +77,7 @@ class MovedPrefix(Installed, Case):
     def test_a_program_builds_with_pkg_config(self):
         lib, program = self.prefix / LIBDIR, self.work / "by-pkg-config"
         flags = output("pkg-config", "--cflags", "--libs", "verbena", PKG_CONFIG_PATH=f"{lib}/pkgconfig")
-        output(os.environ["CXX"], "-std=c++20", self.consumer / "main.cpp", *shlex.split(flags), "-o", program)
+        output(os.environ["CXX"], "-std=c++23", self.consumer / "main.cpp", *shlex.split(flags), "-o", program)
         self.assert_moves_data(program, LD_LIBRARY_PATH=str(lib))
 
     def test_each_library_has_a_soname_and_no_fixed_path(self):
@@ -127,7 +127,7 @@ class FetchContent(Case):
         entries = json.loads((build / "compile_commands.json").read_text())
         (command,) = [e["command"] for e in entries if not re.search("verbena-(src|build)/src/", e["file"])]
         flags = [word for word in shlex.split(command) if re.match("-(?!o$|c$|isystem$)", word)]
-        self.assertEqual(flags, [f"-I{build}/_deps/verbena-src/include", "-std=gnu++20"])
+        self.assertEqual(flags, [f"-I{build}/_deps/verbena-src/include", "-std=gnu++23"])
         self.assertIn("CMAKE_BUILD_TYPE:STRING=\n", (build / "CMakeCache.txt").read_text())
         self.assertFalse((build / "CPackConfig.cmake").exists())
 

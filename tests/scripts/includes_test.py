@@ -50,7 +50,7 @@ class Layers(unittest.TestCase):
             ("src/os/b.hpp", '"abi/a.hpp"', "os may not use abi"),
             ("tools/verbena/b.cpp", '"net/a.hpp"', "tools may not use net"),
             ("include/verbena/net/b.hpp", '"os/a.hpp"', "may not include a private one"),
-            ("include/verbena/net/b.hpp", "<fmt/core.h>", "may not include another library's"),
+            ("include/verbena/net/b.hpp", "<sodium.h>", "may not include another library's"),
         ]:
             result = self.check(file, include)
             self.assertRegex(result.stdout, f"^{file}:2: .*{why}\n")
@@ -67,7 +67,7 @@ class Headers(unittest.TestCase):
             "include/verbena/whole.hpp": "#pragma once\n#include <verbena/error.hpp>\nError f();\n",
             "include/verbena/lacking.hpp": "#pragma once\nError g();\n",
         }
-        result = check("headers.py", files, "g++", "clang++-19")
+        result = check("headers.py", files, "g++", "clang++-22")
         self.assertEqual(result.returncode, 1)
         self.assertEqual(result.stdout.count("lacking.hpp does not compile alone"), 2)
         self.assertIn("2 faults in 3 files", result.stdout)

@@ -30,7 +30,7 @@ def tidy(**sources):
         files = [folder / f"{name}.cpp" for name in sources]
         for file in files:
             file.write_text(sources[file.stem])
-        commands = [{"file": str(f), "command": f"c++ -std=c++20 -o x.o -c {f}"} for f in files]
+        commands = [{"file": str(f), "command": f"c++ -std=c++23 -o x.o -c {f}"} for f in files]
         Path(scratch, "compile_commands.json").write_text(json.dumps(commands))
         return subprocess.run(
             [sys.executable, TIDY, scratch, *files], capture_output=True, text=True

@@ -13,6 +13,6 @@ verbena_add_test(shm HOST_ONLY
   ${shm}/system/group_lock.cpp
   ${shm}/system/sanitizers.cpp
   ${shm}/system/sockets.cpp)
-target_link_libraries(shm_test PRIVATE verbena_test_support fmt::fmt)
+target_link_libraries(shm_test PRIVATE verbena_test_support)
 
 add_subdirectory(models)

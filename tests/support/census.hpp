@@ -17,7 +17,7 @@ inline std::size_t count_entries(const char* folder, std::string_view word = {})
   std::size_t count = 0;
   while (const dirent* entry = entries ? ::readdir(entries.get()) : nullptr) {
     const std::string_view name = entry->d_name;
-    count += name != "." && name != ".." && name.find(word) != name.npos ? 1U : 0U;
+    count += name != "." && name != ".." && name.contains(word) ? 1U : 0U;
   }
   return count;
 }
@@ -54,7 +54,7 @@ inline Census take_census() {
   Census census{.descriptors = count_entries("/proc/self/fd")};
   std::ifstream maps("/proc/self/maps");
   for (std::string line; std::getline(maps, line);) {
-    if (line.find("/memfd:") != line.npos || line.find("/dev/infiniband/") != line.npos) {
+    if (line.contains("/memfd:") || line.contains("/dev/infiniband/")) {
       ++census.device_mappings;
     }
   }

@@ -56,7 +56,7 @@ class ErrorMatcher {
   bool matches(const Error& error) const {
     const std::string_view what = error.what();
     return code_.value_or(error.code()) == error.code() &&
-           std::ranges::all_of(words_, [&](auto& word) { return what.find(word) != what.npos; });
+           std::ranges::all_of(words_, [&](auto& word) { return what.contains(word); });
   }
 
   std::optional<std::error_code> code_;

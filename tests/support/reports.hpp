@@ -61,7 +61,7 @@ inline std::string line_named(const std::string& report, std::string_view label,
 MATCHER_P2(IsReportOf, fault, source, "") {
   const std::string first = line_named(arg, "  First, ", "    at ", source);
   const std::string then = line_named(arg, "  Then, ", "    at ", source);
-  return arg.find(std::string("verbena: checked mode: ") + fault) != std::string::npos &&
+  return arg.contains(std::string("verbena: checked mode: ") + fault) &&
          first.ends_with("// first") && then.ends_with("// then");
 }
 

@@ -293,7 +293,7 @@ TEST_P(Features, AreThoseThatTheManualLists) {
   std::vector lacking = {dynamically_connected, raw_packet, dmabuf, on_demand_paging};
   if (on_soft_roce()) lacking.insert(lacking.end(), {xrc, device_memory, wide_atomics, timestamps});
   for (const Feature feature : all_features) {
-    EXPECT_EQ(context.supports(feature), std::ranges::count(lacking, feature) == 0)
+    EXPECT_EQ(context.supports(feature), !std::ranges::contains(lacking, feature))
         << to_string(feature);
   }
 }

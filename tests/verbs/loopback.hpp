@@ -89,7 +89,7 @@ inline AsyncEvent next_event(const AsyncEvents& events) {
 /// Fills `memory` with `first`, `first + 1` and so on.
 template <class Memory>
 void count_from(Memory&& memory, std::ranges::range_value_t<Memory> first) {
-  std::iota(memory.begin(), memory.end(), first);
+  std::ranges::iota(memory, first);
 }
 
 template <class Memory>

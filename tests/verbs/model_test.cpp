@@ -81,7 +81,7 @@ bool may_follow(std::span<const Step> chain, const Step& next) {
   // It never resends a fenced request once a later read or atomic is under way.
   const auto fenced = std::ranges::find_if(chain, &Step::fetches);
   return !next.fetches() ||
-         std::ranges::count(fenced, chain.end(), Fault::no_receive, &Step::fault) == 0;
+         !std::ranges::contains(fenced, chain.end(), Fault::no_receive, &Step::fault);
 }
 
 using Image = std::vector<std::uint8_t>;

@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 
 add_library(verbena_command STATIC command.cpp)
 target_include_directories(verbena_command PUBLIC .)
-target_link_libraries(verbena_command PRIVATE CLI11::CLI11 fmt::fmt)
+target_link_libraries(verbena_command PRIVATE CLI11::CLI11)
 target_compile_definitions(verbena_command PUBLIC VERBENA_VERSION="${PROJECT_VERSION}")
 # Parsing flags needs no speed, and optimizing CLI11 is slow.
 target_compile_options(verbena_command PRIVATE -O0)
@@ -27,7 +27,7 @@ add_library(verbena_reports OBJECT
 target_include_directories(verbena_reports PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(verbena_reports PRIVATE -O0)
 target_link_libraries(verbena_reports PRIVATE
-  verbena verbena_command fmt::fmt nlohmann_json::nlohmann_json PkgConfig::numa)
+  verbena verbena_command nlohmann_json::nlohmann_json PkgConfig::numa)
 set_target_properties(verbena_reports PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 add_executable(verbena_cli
@@ -44,7 +44,7 @@ add_executable(verbena_cli
 )
 target_include_directories(verbena_cli PRIVATE ${PROJECT_SOURCE_DIR}/src)
 set_target_properties(verbena_cli PROPERTIES OUTPUT_NAME verbena)
-target_link_libraries(verbena_cli PRIVATE verbena verbena_harness verbena_command verbena_reports fmt::fmt)
+target_link_libraries(verbena_cli PRIVATE verbena verbena_harness verbena_command verbena_reports)
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_source_files_properties(run.cpp PROPERTIES

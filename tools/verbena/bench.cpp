@@ -5,9 +5,7 @@ namespace verbena::cli {
 
 Subcommand make_bench_subcommand() {
   std::vector<bench::Test> tests;
-  const auto add = [&](const std::vector<bench::Test>& family) {
-    tests.insert(tests.end(), family.begin(), family.end());
-  };
+  const auto add = [&](const std::vector<bench::Test>& family) { tests.append_range(family); };
   add(bench::channel_tests());
   add(bench::verbs_tests());
   add(bench::group_tests());

@@ -3,11 +3,12 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
-#include <fmt/core.h>
 
 #include <algorithm>
 #include <cstdio>
 #include <exception>
+#include <format>
+#include <print>
 #include <string_view>
 
 namespace verbena::cli {
@@ -85,7 +86,7 @@ Option& Option::between(double least, double most) {
     if (CLI::detail::lexical_cast(text, value) && value >= least && value <= most) {
       return std::string();
     }
-    return fmt::format("{} is not a number from {} to {}", text, least, most);
+    return std::format("{} is not a number from {} to {}", text, least, most);
   });
   return *this;
 }
@@ -160,13 +161,13 @@ int run_program(const std::string& name, const std::string& summary,
     } catch (const CLI::Success& request) {
       return app.exit(request);
     } catch (const CLI::ParseError& error) {
-      complain(name, fmt::format("{}\nRun with --help to see what is accepted.", error.what()));
+      complain(name, std::format("{}\nRun with --help to see what is accepted.", error.what()));
       return misuse_status;
     }
     for (const Subcommand& subcommand : subcommands) {
       if (app.got_subcommand(subcommand.name)) return subcommand.command->run();
     }
-    fmt::print(stderr, "{}", app.help());
+    std::print(stderr, "{}", app.help());
     return misuse_status;
   } catch (const std::exception& error) {
     complain(name, error.what());

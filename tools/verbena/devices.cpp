@@ -1,4 +1,5 @@
-#include <fmt/core.h>
+#include <format>
+#include <print>
 
 #include <verbena/error.hpp>
 #include <verbena/verbs/context.hpp>
@@ -9,7 +10,7 @@
 namespace verbena::cli {
 namespace {
 
-std::string guid_text(const Device& device) { return fmt::format("{:016x}", device.guid()); }
+std::string guid_text(const Device& device) { return std::format("{:016x}", device.guid()); }
 
 Json describe_gid(const GidEntry& entry) {
   return {{"index", entry.index}, {"type", to_string(entry.type)}, {"gid", to_string(entry.gid)}};
@@ -59,19 +60,19 @@ std::string cell(const Json& value) {
 
 void print_table(const Json& devices) {
   constexpr auto row = "{:<12} {:>4}  {:<8} {:<11} {:>4} {:>6}  {:<16}  {}\n";
-  fmt::print(row, "device", "port", "state", "link", "MTU", "Gb/s", "GUID", "best GID");
+  std::print(row, "device", "port", "state", "link", "MTU", "Gb/s", "GUID", "best GID");
   for (const Json& device : devices) {
     for (const Json& port : device["ports"]) {
       const Json& gid = port["best_gid"];
-      fmt::print(row, cell(device["name"]), cell(port["number"]), cell(port["state"]),
+      std::print(row, cell(device["name"]), cell(port["number"]), cell(port["state"]),
                  cell(port["link_layer"]), cell(port["mtu"]), port["gigabits_per_s"].get<double>(),
                  cell(device["guid"]),
                  gid.is_null() ? "none"
-                               : fmt::format("{}: {} ({})", cell(gid["index"]), cell(gid["gid"]),
+                               : std::format("{}: {} ({})", cell(gid["index"]), cell(gid["gid"]),
                                              cell(gid["type"])));
     }
     if (device.contains("error")) {
-      fmt::print("{:<12} {}\n", cell(device["name"]), cell(device["error"]));
+      std::println("{:<12} {}", cell(device["name"]), cell(device["error"]));
     }
   }
 }

@@ -1,9 +1,8 @@
 // `verbena generate`: the man page and the completion scripts, from the options that are declared.
 
-#include <fmt/core.h>
-
 #include <functional>
 #include <map>
+#include <print>
 
 #include "generate/writers.hpp"
 #include "subcommands.hpp"
@@ -24,7 +23,7 @@ class GenerateCommand final : public Command {
   }
 
   int run() override {
-    fmt::print("{}", writers_.at(what_)(outline_()));
+    std::print("{}", writers_.at(what_)(outline_()));
     return 0;
   }
 

@@ -1,7 +1,8 @@
 #pragma once
 
-#include <fmt/core.h>
 #include <nlohmann/json.hpp>
+
+#include <print>
 
 namespace verbena::cli {
 
@@ -9,7 +10,7 @@ using Json = nlohmann::ordered_json;
 
 /// In ASCII alone, so that no name or peer's text can act on a terminal.
 inline void print_json(const Json& value) {
-  fmt::print("{}\n", value.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
+  std::println("{}", value.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
 }
 
 }  // namespace verbena::cli

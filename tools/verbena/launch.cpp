@@ -1,10 +1,11 @@
-#include <fmt/core.h>
 #include <poll.h>
 #include <sys/signalfd.h>
 
 #include <cstdlib>
 #include <deque>
+#include <format>
 #include <map>
+#include <print>
 #include <random>
 
 #include <verbena/deadline.hpp>
@@ -35,9 +36,9 @@ class LocalJob {
     signals_ = os::UniqueFd(checked(::signalfd(-1, &watched, SFD_CLOEXEC), "watching signals"));
 
     set_variable("VERBENA_SIZE", std::to_string(size));
-    set_variable("VERBENA_ROOT", fmt::format("127.0.0.1:{}", root_.number()));
+    set_variable("VERBENA_ROOT", std::format("127.0.0.1:{}", root_.number()));
     set_variable("VERBENA_JOB",
-                 fmt::format("launch-{}-{:08x}", ::getpid(), std::random_device()()));
+                 std::format("launch-{}-{:08x}", ::getpid(), std::random_device()()));
     for (std::size_t rank = 0; rank < size; ++rank) {
       set_variable("VERBENA_RANK", std::to_string(rank));
       running_[rank] = &ranks_.emplace_back(plan, rank);
@@ -102,7 +103,7 @@ class LocalJob {
       if (!ending) return false;
       finish_output(*process);
       if (ending->status != 0 && status_ == 0) {
-        fmt::print(stderr, "verbena: rank {} {}; stopping the job\n", rank, ending->words);
+        std::println(stderr, "verbena: rank {} {}; stopping the job", rank, ending->words);
         status_ = ending->status;
         signal_all(SIGTERM);
         kill_at_ = time_to_stop;

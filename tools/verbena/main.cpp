@@ -15,5 +15,5 @@ int main(int argc, char** argv) {
       {"run", "Run an unmodified verbs program with shm0 among its devices", make_run_command()});
   subcommands.push_back(
       {"generate", "Print shell completion or the man page", make_generate_command()});
-  return run_program("verbena", "RDMA for C++20, on any Linux host", subcommands, argc, argv);
+  return run_program("verbena", "RDMA for C++23, on any Linux host", subcommands, argc, argv);
 }

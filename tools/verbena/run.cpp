@@ -1,6 +1,5 @@
 // `verbena run`: a program that knows nothing of Verbena, with shm0 among its RDMA devices.
 
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -9,8 +8,10 @@
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
+#include <format>
 #include <memory>
 #include <optional>
+#include <print>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -31,7 +32,7 @@ std::string preload_folder() {
   const Path self(::realpath("/proc/self/exe", nullptr));
   if (!self) throw std::runtime_error("cannot find this program's own file; is /proc mounted?");
   const std::string_view file = self.get();
-  return fmt::format("{}/{}", file.substr(0, file.rfind('/')), VERBENA_BIN_TO_LIB);
+  return std::format("{}/{}", file.substr(0, file.rfind('/')), VERBENA_BIN_TO_LIB);
 }
 
 std::string variable(const char* name) {
@@ -57,13 +58,13 @@ void arrange_preload() {
   const std::string folder = preload_folder();
   std::string library = folder + "/" VERBENA_PRELOAD_FILE;
   if (::access(library.c_str(), R_OK) != 0) {
-    throw std::runtime_error(fmt::format("cannot read {}: {}", library, std::strerror(errno)));
+    throw std::runtime_error(std::format("cannot read {}: {}", library, std::strerror(errno)));
   }
   if (folder.find_first_of(":;") != std::string::npos) {
-    throw std::runtime_error(fmt::format(
+    throw std::runtime_error(std::format(
         "the dynamic linker cannot preload from {}, whose name has a colon or semicolon", folder));
   }
-  if (folder.find(' ') != std::string::npos) {  // It separates entries of LD_PRELOAD alone.
+  if (folder.contains(' ')) {  // It separates entries of LD_PRELOAD alone.
     set_list("LD_LIBRARY_PATH", variable("LD_LIBRARY_PATH"), folder);
     library = VERBENA_PRELOAD_FILE;
   }
@@ -133,7 +134,7 @@ class Run final : public Command {
     words.push_back(nullptr);
     ::execvp(words.front(), words.data());
     const int error = errno;
-    fmt::print(stderr, "verbena: cannot run {:?}: {}\n", program_.front(), std::strerror(error));
+    std::println(stderr, "verbena: cannot run {:?}: {}", program_.front(), std::strerror(error));
     return error == ENOENT ? 127 : 126;  // As a shell does.
   }
 

@@ -64,16 +64,6 @@ auto async_connect(const async_detail::Executor& executor, const ProtectionDomai
   return async_connect(executor, pd, address, defaults, std::forward<Token>(token));
 }
 
-#if !defined(__clang__) && __GNUC__ < 13
-/// Give the options a name: inside `co_await`, this compiler destroys the members of a braced
-/// temporary twice.
-template <class Token = async_detail::DefaultToken>
-  requires std::convertible_to<Token, async_detail::DefaultToken> ||
-               std::convertible_to<Token, Deadline>
-void async_connect(const async_detail::Executor&, const ProtectionDomain&, const Address&,
-                   ConnectOptions&& options_need_a_name, Token&& = {}) = delete;
-#endif
-
 /// A `Listener` that accepts asynchronously. Handshakes advance only while an accept waits.
 class AsyncListener : public AsyncObject<Listener> {
  public:

@@ -343,7 +343,7 @@ class CoreRef {
   explicit CoreRef(ChannelCore& core) noexcept : core_(&core) { ++core.references; }
   /// Another reference to a core that has one. Saying so makes a discarded handle cost nothing.
   [[gnu::always_inline]] static CoreRef another(ChannelCore& core) noexcept {
-    if (core.references == 0) __builtin_unreachable();
+    [[assume(core.references != 0)]];
     return CoreRef(core);
   }
   CoreRef(CoreRef&& other) noexcept : core_(std::exchange(other.core_, nullptr)) {}

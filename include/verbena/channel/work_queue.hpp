@@ -133,13 +133,7 @@ class Claim {
   }
 
  private:
-  // g++ 12 warns of a local's address in the ring, though `release` always takes it out again.
-#pragma GCC diagnostic push
-#if !defined(__clang__) && __GNUC__ >= 12
-#pragma GCC diagnostic ignored "-Wdangling-pointer"
-#endif
   void attach() noexcept { slot_->claim = this; }
-#pragma GCC diagnostic pop
 
   void release() noexcept {
     if (slot_ != nullptr) std::exchange(slot_, nullptr)->claim = nullptr;

@@ -1,6 +1,6 @@
 #include "channel/messenger/core.hpp"
 
-#include <fmt/core.h>
+#include <format>
 
 namespace verbena::detail {
 
@@ -55,7 +55,7 @@ std::optional<std::size_t> insist(const Receipt& receipt, const MessengerLink* l
   throw ShortBuffer(
       {.operation = "receive",
        .peer = link != nullptr ? link->channel().peer() : "",
-       .cause = fmt::format("the buffer is too short for a message of {} bytes", receipt.size),
+       .cause = std::format("the buffer is too short for a message of {} bytes", receipt.size),
        .remedy = "The message is still first in line: receive it into a longer buffer.",
        .rank = link != nullptr ? link->channel().rank() : std::nullopt},
       receipt.size);

@@ -1,12 +1,12 @@
 #include "channel/messenger/frame_parser.hpp"
 
-#include <fmt/core.h>
+#include <format>
 
 namespace verbena::messaging {
 namespace {
 
 [[noreturn]] void refuse_length(const char* what, std::uint64_t bytes) {
-  throw_violation(fmt::format("the peer sent {} of {} bytes", what, bytes));
+  throw_violation(std::format("the peer sent {} of {} bytes", what, bytes));
 }
 
 }  // namespace
@@ -16,7 +16,7 @@ Frame FrameParser::parse(const Received& arrival, std::span<const std::byte> are
   if (arrival.is_write != arrival.immediate.has_value() ||
       arrival.is_write == (tag.kind == Kind::short_message) || tag.kind > Kind::end ||
       (tag.value != 0 && tag.kind != Kind::message && tag.kind != Kind::credit)) {
-    throw_violation(fmt::format("the peer sent a frame of no known kind ({:#x})", tag.encode()));
+    throw_violation(std::format("the peer sent a frame of no known kind ({:#x})", tag.encode()));
   }
   if (tag.kind >= Kind::credit && arrival.bytes != 0) {
     refuse_length("a control frame", arrival.bytes);
@@ -25,7 +25,7 @@ Frame FrameParser::parse(const Received& arrival, std::span<const std::byte> are
 
   if (has_ended_) throw_violation("the peer sent more after the end of its stream");
   if (missing_ != 0 && tag.kind != Kind::piece) {
-    throw_violation(fmt::format("the peer left a message {} bytes short", missing_));
+    throw_violation(std::format("the peer left a message {} bytes short", missing_));
   }
   if (tag.kind == Kind::end) {
     has_ended_ = true;
@@ -90,7 +90,7 @@ Frame FrameParser::place(Kind kind, std::size_t bytes, std::size_t room) {
 
 void FrameParser::check_size(std::uint64_t message_bytes) const {
   if (message_bytes <= terms_.max_message_bytes) return;
-  throw_violation(fmt::format("the peer began a message of {} bytes, and max_message_bytes is {}",
+  throw_violation(std::format("the peer began a message of {} bytes, and max_message_bytes is {}",
                               message_bytes, terms_.max_message_bytes));
 }
 

@@ -1,9 +1,8 @@
 #include "channel/messenger/link.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <bit>
+#include <format>
 #include <ranges>
 
 #include "channel/checked.hpp"
@@ -37,7 +36,7 @@ Channel& vetted(Channel& channel, const MessengerOptions& options) {
   }
   if (channel.send_depth() < 2) refuse_messenger("the channel's send_depth must be at least 2");
   if (options.ring_bytes > Greeting::most_ring_bytes) {
-    refuse_messenger(fmt::format("ring_bytes is {}, and the limit is {}", options.ring_bytes,
+    refuse_messenger(std::format("ring_bytes is {}, and the limit is {}", options.ring_bytes,
                                  Greeting::most_ring_bytes));
   }
   return channel;
@@ -167,7 +166,7 @@ void MessengerLink::post_receives() {
 
 void MessengerLink::abandon(Operation operation, std::uint64_t done, std::uint64_t size) noexcept {
   fail(error(Errc::cancelled, operation,
-             fmt::format("a message of {} bytes was abandoned midway, after {}, which ends the "
+             std::format("a message of {} bytes was abandoned midway, after {}, which ends the "
                          "connection",
                          size, done),
              "Only a message of up to ring_bytes can be given up. Poll a longer one to its end."));

@@ -1,7 +1,5 @@
 #include "channel/messenger/receiver.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <bit>
 
@@ -180,7 +178,7 @@ Receiver::Next Receiver::gather_large() {
   gathered_.reserve(large_size_);
   while (gathered_.size() != large_size_ && !is_empty()) {
     const std::span<const std::byte> piece = payload(front().frame);
-    gathered_.insert(gathered_.end(), piece.begin(), piece.end());
+    gathered_.append_range(piece);
     pop();
   }
   return {large_size_, gathered_};

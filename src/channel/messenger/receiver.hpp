@@ -65,7 +65,7 @@ class Receiver {
     if (is_due) [[unlikely]] {
       // Saying that it is not zero lets the caller jump there, with no stack frame.
       const std::size_t same = replenish_after(size);
-      if (same == 0) __builtin_unreachable();
+      [[assume(same != 0)]];
       return same;
     }
     return size;

@@ -1,9 +1,8 @@
 #include "channel/messenger/sender.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
+#include <format>
 
 namespace verbena::messaging {
 namespace {
@@ -67,7 +66,7 @@ bool Sender::admit(std::size_t bytes) {
   if (end_frame_) throw link_.error(Errc::channel_ended, sending, "this side has shut down");
   if (bytes > terms_.max_message_bytes) {
     throw link_.error(Errc::message_too_large, sending,
-                      fmt::format("the message has {} bytes, and max_message_bytes is {}", bytes,
+                      std::format("the message has {} bytes, and max_message_bytes is {}", bytes,
                                   terms_.max_message_bytes),
                       "Raise MessengerOptions::max_message_bytes on both sides.");
   }
@@ -241,7 +240,7 @@ std::optional<std::span<std::byte>> Sender::reserve(std::size_t bytes) {
   if (bytes > terms_.ring_bytes) {
     throw link_.error(
         Errc::message_too_large, sending,
-        fmt::format("{} bytes were to be reserved, and ring_bytes is {}", bytes, terms_.ring_bytes),
+        std::format("{} bytes were to be reserved, and ring_bytes is {}", bytes, terms_.ring_bytes),
         "Raise MessengerOptions::ring_bytes on both sides, or use send_in_place.");
   }
   if (!is_admitted) return std::nullopt;
@@ -266,7 +265,7 @@ void Sender::commit(std::size_t bytes) {
   const std::size_t reserved = reservation_->size();
   if (bytes > reserved) {
     throw link_.error(Errc::out_of_range, sending,
-                      fmt::format("{} bytes were committed, and {} reserved", bytes, reserved));
+                      std::format("{} bytes were committed, and {} reserved", bytes, reserved));
   }
   admit(bytes);
   if (!pack_.empty()) {

@@ -1,9 +1,8 @@
 #include "channel/messenger/wire.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <bit>
+#include <format>
 
 #include <verbena/error.hpp>
 
@@ -30,19 +29,19 @@ Greeting Greeting::decode(std::span<const std::byte> bytes) {
   }
   if (const auto theirs = in.get<std::uint16_t>(); theirs != version) {
     throw_violation(
-        fmt::format("the peer speaks version {} of the messenger protocol, and this side {}",
+        std::format("the peer speaks version {} of the messenger protocol, and this side {}",
                     theirs, version),
         "Use the same release of Verbena on both sides.");
   }
   if (bytes.size() != greeting_bytes) {
     throw_violation(
-        fmt::format("the peer's greeting has {} bytes, not {}", bytes.size(), greeting_bytes));
+        std::format("the peer's greeting has {} bytes, not {}", bytes.size(), greeting_bytes));
   }
   const Greeting greeting{in.get<std::uint16_t>(), in.get<std::uint32_t>(), in.get<std::uint32_t>(),
                           in.get<std::uint64_t>(), in.get<std::uint64_t>()};
   if (greeting.frames == 0 || !std::has_single_bit(greeting.ring_bytes) ||
       greeting.ring_bytes < least_ring_bytes || greeting.ring_bytes > most_ring_bytes) {
-    throw_violation(fmt::format("the peer offers {} frames and a ring of {} bytes", greeting.frames,
+    throw_violation(std::format("the peer offers {} frames and a ring of {} bytes", greeting.frames,
                                 greeting.ring_bytes));
   }
   return greeting;

@@ -1,6 +1,6 @@
 #include "group/bootstrap/bootstrap.hpp"
 
-#include <fmt/core.h>
+#include <format>
 
 #include "group/bootstrap/pmix.hpp"
 #include "group/bootstrap/rendezvous.hpp"
@@ -23,7 +23,7 @@ std::optional<std::size_t> number_in(const char* variable) {
   const std::string_view text = environment_variable(variable);
   if (text.empty()) return std::nullopt;
   if (const auto number = os::parse_number(text, max_ranks)) return *number;
-  refuse_job(fmt::format("{} is \"{}\", which is not a number from 0 to {}", variable,
+  refuse_job(std::format("{} is \"{}\", which is not a number from 0 to {}", variable,
                          text.substr(0, 80), max_ranks),
              "Correct it or unset it.");
 }
@@ -41,8 +41,8 @@ Place place_in_job(std::optional<Rank> rank, std::optional<std::size_t> size) {
   if (!size) size = number_in("WORLD_SIZE");
   if (!size) refuse_job("the world size is unknown", "Set VERBENA_SIZE or JoinOptions::size.");
   if (*rank >= *size || *size > max_ranks) {
-    refuse_job(fmt::format("there is no rank {} in a job of size {}", *rank, *size),
-               fmt::format("Ranks count from 0, and a job has at most {}.", max_ranks));
+    refuse_job(std::format("there is no rank {} in a job of size {}", *rank, *size),
+               std::format("Ranks count from 0, and a job has at most {}.", max_ranks));
   }
   return {*rank, *size};
 }
@@ -79,7 +79,7 @@ Job from_hosts(const Hosts& hosts, const JoinOptions& options, const Secret& sec
                const std::string& purpose) {
   const auto size = options.size ? options.size : number_in("VERBENA_SIZE");
   if (size && *size != hosts.size()) {
-    refuse_job(fmt::format("the world size is {}, but there are {} hosts", *size, hosts.size()),
+    refuse_job(std::format("the world size is {}, but there are {} hosts", *size, hosts.size()),
                "List one host for each rank.");
   }
   const Place place = place_in_job(options.rank, hosts.size());
@@ -126,7 +126,7 @@ Job find_job(const JoinOptions& options) {
   if (const auto master = environment_variable("MASTER_ADDR");
       !master.empty() && !environment_variable("RANK").empty()) {
     for (const char* name : {"MASTER_PORT", "TORCHELASTIC_RUN_ID"}) {
-      purpose += fmt::format(" {}", environment_variable(name));
+      purpose += std::format(" {}", environment_variable(name));
     }
     return {over_tcp(place(), places_beside(std::string(master), purpose), {secret, purpose})};
   }

@@ -1,9 +1,9 @@
 #include "group/bootstrap/pmix.hpp"
 
-#include <fmt/core.h>
 #include <pmix.h>
 
 #include <atomic>
+#include <format>
 #include <future>
 
 #include "verbs/failure.hpp"
@@ -17,7 +17,7 @@ constexpr std::chrono::milliseconds roll_call_time{500};
 void check(pmix_status_t status, const char* call) {
   if (status == PMIX_SUCCESS) return;
   detail::fail(Errc::unreachable, join_operation,
-               fmt::format("{} returned {}", call, ::PMIx_Error_string(status)),
+               std::format("{} returned {}", call, ::PMIx_Error_string(status)),
                "The launcher or another rank has failed. See the launcher's own messages.");
 }
 
@@ -95,7 +95,7 @@ class PmixBootstrap final : public Bootstrap {
   std::vector<Bytes> all_gather(std::span<const std::byte> mine, Deadline deadline) override {
     // The servers keep what earlier joins of this job have published.
     static std::atomic<unsigned> rounds = 0;
-    key_ = fmt::format("verbena.{}", rounds++);
+    key_ = std::format("verbena.{}", rounds++);
 
     pmix_value_t value{.type = PMIX_BYTE_OBJECT};
     value.data.bo = {const_cast<char*>(reinterpret_cast<const char*>(mine.data())), mine.size()};

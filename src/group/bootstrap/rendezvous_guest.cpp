@@ -1,6 +1,5 @@
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <format>
 
 #include <verbena/net/dialer.hpp>
 
@@ -64,7 +63,7 @@ class RootSearch {
     if (const auto& first = calls_[0]; first && !why) why = first->timeout_error();
     const Rank root = 0;
     if (!why) return absence_error({&root, 1});
-    return absence_error({&root, 1}, fmt::format(" The call to {} failed: {}. {}", why->peer(),
+    return absence_error({&root, 1}, std::format(" The call to {} failed: {}. {}", why->peer(),
                                                  why->cause(), why->remedy()));
   }
 
@@ -124,7 +123,7 @@ class Guest final : public Bootstrap {
       }
       if (error.code() == Errc::timeout && !missing.empty()) throw absence_error(missing);
       throw Error(error.code(), {.operation = join_operation,
-                                 .peer = fmt::format("rank 0 ({})", error.peer()),
+                                 .peer = std::format("rank 0 ({})", error.peer()),
                                  .cause = error.cause(),
                                  .remedy = error.remedy(),
                                  .rank = 0});

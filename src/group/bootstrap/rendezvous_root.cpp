@@ -1,6 +1,5 @@
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <format>
 #include <map>
 
 #include <verbena/net/acceptor.hpp>
@@ -140,7 +139,7 @@ class Root final : public Bootstrap {
       if (!rank) return;
       seated_[*rank] = false;  // In the first round, a rank may be started again.
       if (is_first_round_ || verdict_) return;
-      reach_verdict({Errc::peer_lost, rank, fmt::format("rank {} left: {}", *rank, error.cause()),
+      reach_verdict({Errc::peer_lost, rank, std::format("rank {} left: {}", *rank, error.cause()),
                      "See that rank's own messages."});
     }
   }
@@ -151,7 +150,7 @@ class Root final : public Bootstrap {
     if (greeting.size != size() || rank >= size()) {
       return reach_verdict(
           {Errc::invalid_argument, rank,
-           fmt::format("ranks disagree on the world size: rank 0 says {}, and rank {} says {}",
+           std::format("ranks disagree on the world size: rank 0 says {}, and rank {} says {}",
                        size(), rank, greeting.size),
            "Start every rank with the same size or hosts file."});
     }
@@ -163,7 +162,7 @@ class Root final : public Bootstrap {
     }
     if (seated_[rank]) {
       return reach_verdict({Errc::invalid_argument, rank,
-                            fmt::format("rank {} is a duplicate: two processes have it", rank),
+                            std::format("rank {} is a duplicate: two processes have it", rank),
                             "Give each process a rank of its own."});
     }
     seated_[rank] = true;
@@ -193,7 +192,7 @@ class Root final : public Bootstrap {
     // Those that came and went have mostly given up on the others, so they are named last.
     std::vector<bool> excused(size());
     for (const Rank rank : arrivals_) excused[rank] = true;
-    if (std::ranges::count(excused, false) == 0) {
+    if (!std::ranges::contains(excused, false)) {
       excused.assign(size(), false);
       excused[0] = true;
       for (const auto& [tag, caller] : callers_) {
@@ -212,9 +211,9 @@ class Root final : public Bootstrap {
     std::string text;
     for (const auto& acceptor : acceptors_) {
       if (!acceptor) continue;
-      text += fmt::format(" Rank 0 listened on {}.", to_string(acceptor->address()));
+      text += std::format(" Rank 0 listened on {}.", to_string(acceptor->address()));
       if (const auto& last = acceptor->refusals().last) {
-        text += fmt::format(" It turned away {}: {}.", last->peer(), last->cause());
+        text += std::format(" It turned away {}: {}.", last->peer(), last->cause());
       }
     }
     return text;

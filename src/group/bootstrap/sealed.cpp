@@ -1,7 +1,8 @@
 #include "group/bootstrap/sealed.hpp"
 
-#include <fmt/core.h>
 #include <sodium.h>
+
+#include <format>
 
 namespace verbena::group {
 namespace {
@@ -33,7 +34,7 @@ class SealedBootstrap final : public Bootstrap {
     }
     if (boxes.size() != size()) {
       refuse(Errc::invalid_argument, std::nullopt,
-             fmt::format("the world size is {}, but the all-gather returned {} values", size(),
+             std::format("the world size is {}, but the all-gather returned {} values", size(),
                          boxes.size()));
     }
     return boxes;
@@ -58,8 +59,8 @@ class SealedBootstrap final : public Bootstrap {
       }
     }
     refuse(Errc::authentication_failed, sender,
-           fmt::format("rank {} has another secret or job name, or its bytes were changed", sender),
-           fmt::format("This rank's secret came from {}. Copy ~/.verbena-secret to every host, or "
+           std::format("rank {} has another secret or job name, or its bytes were changed", sender),
+           std::format("This rank's secret came from {}. Copy ~/.verbena-secret to every host, or "
                        "set VERBENA_SECRET to the same text on each.",
                        secret_.origin()));
   }
@@ -69,21 +70,21 @@ class SealedBootstrap final : public Bootstrap {
     const auto claimed_size = in.get<std::size_t>();
     if (claimed_size != size()) {
       refuse(Errc::invalid_argument, claimed_rank,
-             fmt::format("ranks disagree on the world size: rank {} says {}, and rank {} says {}",
+             std::format("ranks disagree on the world size: rank {} says {}, and rank {} says {}",
                          rank(), size(), claimed_rank, claimed_size));
     }
     if (claimed_rank < sender) refuse_duplicate(claimed_rank);
     if (claimed_rank != sender) {
       refuse(
           Errc::invalid_argument, claimed_rank,
-          fmt::format("the all-gather put rank {} in place {}: it is a duplicate, or out of order",
+          std::format("the all-gather put rank {} in place {}: it is a duplicate, or out of order",
                       claimed_rank, sender));
     }
   }
 
   [[noreturn]] static void refuse_duplicate(Rank rank) {
     refuse(Errc::invalid_argument, rank,
-           fmt::format("rank {} is a duplicate: two processes have it", rank));
+           std::format("rank {} is a duplicate: two processes have it", rank));
   }
 
   [[noreturn]] static void refuse(Errc code, std::optional<Rank> rank, std::string cause,

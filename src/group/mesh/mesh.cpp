@@ -98,7 +98,7 @@ void Mesh::file_notice(Rank from, Label label, std::span<const std::byte> payloa
 }
 
 bool Mesh::is_present(Rank peer, Label round) const noexcept {
-  return std::ranges::count(peers_[peer].attended, round.as(Kind::present)) != 0;
+  return std::ranges::contains(peers_[peer].attended, round.as(Kind::present));
 }
 
 bool Mesh::is_ahead(Rank peer, Label round) const noexcept {
@@ -118,7 +118,7 @@ void Mesh::forget(TeamId team) {
   for (const TeamId gone : forgotten_) quits_.erase(gone);
   for (Peer& peer : peers_) {
     peer.inbox.remove_if([this](const Letter& letter) {
-      return std::ranges::count(forgotten_, letter.label.team()) != 0;
+      return std::ranges::contains(forgotten_, letter.label.team());
     });
   }
 }
@@ -154,7 +154,7 @@ void Mesh::fail(Rank peer, Status status) {
 
 void Mesh::report_loss(Rank rank) {
   std::vector<Rank>& reported = peers_[rank_].losses;
-  if (std::ranges::count(reported, rank) != 0) return;
+  if (std::ranges::contains(reported, rank)) return;
   reported.push_back(rank);
   const Bytes payload = serialize(rank);
   for (Rank peer = 0; peer < size(); ++peer) {
@@ -181,7 +181,7 @@ void Mesh::arm() {
 }
 
 void Mesh::add_sleeper(net::EventSet& sleeper) {
-  if (std::ranges::count(sleepers_, &sleeper) == 0) sleepers_.push_back(&sleeper);
+  if (!std::ranges::contains(sleepers_, &sleeper)) sleepers_.push_back(&sleeper);
 }
 
 }  // namespace verbena::group

@@ -32,8 +32,7 @@ void Scratch::review_promises(const Mesh& mesh) noexcept {
   for (Landing& landing : landings_) {
     if (!landing.promise) continue;
     const auto [peer, team] = *landing.promise;
-    if (mesh.has_failed(peer) ||
-        std::ranges::count(mesh.quits(team), peer, &Mesh::Quit::peer) != 0) {
+    if (mesh.has_failed(peer) || std::ranges::contains(mesh.quits(team), peer, &Mesh::Quit::peer)) {
       landing.promise.reset();
     }
   }

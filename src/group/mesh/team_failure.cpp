@@ -1,8 +1,7 @@
 // How a team learns that a round cannot end well, and makes sure that every member does.
 
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <format>
 
 #include "group/mesh/team.hpp"
 #include "group/ranks.hpp"
@@ -33,7 +32,7 @@ Team::~Team() {
 }
 
 std::string Team::name(std::size_t member) const {
-  return fmt::format("rank {} ({})", members_[member].shown,
+  return std::format("rank {} ({})", members_[member].shown,
                      job_->hostnames[members_[member].in_job]);
 }
 
@@ -44,7 +43,7 @@ void Team::await_reported_losses() {
     for (const Rank lost : mesh_.losses_of(members_[awaited_[i]].in_job)) {
       const auto member = static_cast<std::size_t>(
           std::ranges::find(members_, lost, &Member::in_job) - members_.begin());
-      if (member < size() && can_reach(member) && std::ranges::count(awaited_, member) == 0) {
+      if (member < size() && can_reach(member) && !std::ranges::contains(awaited_, member)) {
         awaited_.push_back(member);
       }
     }
@@ -124,7 +123,7 @@ std::optional<std::size_t> Team::find_dissenter() const {
 
 void Team::fail_mismatch(std::size_t member) {
   const std::string story =
-      fmt::format("ranks {} and {} disagree on the call, or on its size, type, operation or root",
+      std::format("ranks {} and {} disagree on the call, or on its size, type, operation or root",
                   members_[index_].shown, members_[member].shown);
   fail({Errc::invalid_argument,
         {.operation = operation_,
@@ -139,7 +138,7 @@ void Team::fail_lost(std::size_t member) {
       members_[member].in_job,
       {.operation = operation_, .peer = name(member), .rank = members_[member].shown});
   fail(error, Errc::peer_lost,
-       fmt::format("rank {} has lost {}", members_[index_].shown, name(member)));
+       std::format("rank {} has lost {}", members_[index_].shown, name(member)));
 }
 
 void Team::fail_timeout() {
@@ -154,17 +153,17 @@ void Team::fail_timeout() {
   const std::string names = name_ranks(missing);
   fail({Errc::timeout,
         {.operation = operation_,
-         .cause = fmt::format("no word from {} by the deadline", names),
+         .cause = std::format("no word from {} by the deadline", names),
          .remedy = go_on,
          .rank = missing.front()}},
        Errc::timeout,
-       fmt::format("rank {} had no word from {} by its deadline", members_[index_].shown, names));
+       std::format("rank {} had no word from {} by its deadline", members_[index_].shown, names));
 }
 
 void Team::abandon(const std::string& why) {
   if (error_) return;
   const Rank self = members_[index_].shown;
-  const std::string story = fmt::format("rank {} gave up: {}", self, why);
+  const std::string story = std::format("rank {} gave up: {}", self, why);
   fail({Errc::cancelled, {.operation = operation_, .cause = story, .rank = self}}, Errc::cancelled,
        story);
 }

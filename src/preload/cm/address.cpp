@@ -1,11 +1,11 @@
 #include "preload/cm/address.hpp"
 
 #include <arpa/inet.h>
-#include <fmt/core.h>
 #include <ifaddrs.h>
 
 #include <array>
 #include <cstring>
+#include <format>
 #include <memory>
 
 #include "preload/refusal.hpp"
@@ -80,7 +80,7 @@ std::string IpAddress::host() const {
 }
 
 std::string IpAddress::text() const {
-  return is_v4() ? fmt::format("{}:{}", host(), port()) : fmt::format("[{}]:{}", host(), port());
+  return is_v4() ? std::format("{}:{}", host(), port()) : std::format("[{}]:{}", host(), port());
 }
 
 sockaddr_storage IpAddress::native() const noexcept {

@@ -100,7 +100,7 @@ void Connection::seek_listener() {
   bool delivered = false;
   attempt("rdma_connect", [&] { delivered = deliver_request(); });
   if (delivered || !is_last_try) return;
-  explain("rdma_connect", fmt::format("no process of this user listens on {} through shm0",
+  explain("rdma_connect", std::format("no process of this user listens on {} through shm0",
                                       own_.destination.text()));
   take({.kind = Message::Kind::rejection, .rejection_reason = nobody_listens});
 }

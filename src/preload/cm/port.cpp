@@ -22,18 +22,18 @@ constexpr int protocol_version = 1;
 constexpr const char* both_families = "any";
 
 std::string name_prefix(rdma_port_space space, std::uint16_t port) {
-  return fmt::format("verbena-cm{}/{}/{:x}/{}/", protocol_version, ::geteuid(),
+  return std::format("verbena-cm{}/{}/{:x}/{}/", protocol_version, ::geteuid(),
                      static_cast<unsigned>(space), port);
 }
 
 /// The hosts whose listeners take callers of `host`, the closest first.
 std::array<std::string, 3> hosts_covering(const std::string& host) {
   if (host == both_families) return {host, host, host};
-  return {host, host.find(':') == std::string::npos ? "0.0.0.0" : "::", both_families};
+  return {host, host.contains(':') ? "::" : "0.0.0.0", both_families};
 }
 
 bool covers(const std::string& wide, const std::string& narrow) {
-  return std::ranges::count(hosts_covering(narrow), wide) != 0;
+  return std::ranges::contains(hosts_covering(narrow), wide);
 }
 
 /// Whether the port is bound on an address that includes `host`, or that `host` includes.

@@ -25,28 +25,28 @@ std::string explain_refusal(const Directory& directory, Claim claim, Claimant cl
   const std::uint64_t start = grant.start;
   const std::uint64_t length = grant.length;
   const auto key =
-      fmt::format("{} {:#x}", (claim.rights & any_remote) != 0 ? "rkey" : "lkey", claim.key);
+      std::format("{} {:#x}", (claim.rights & any_remote) != 0 ? "rkey" : "lkey", claim.key);
 
   if (stamp == 0 || static_cast<std::uint32_t>(stamp) != claim.key) {
-    return fmt::format("{} of the {} was never issued, or is no longer valid", key, request);
+    return std::format("{} of the {} was never issued, or is no longer valid", key, request);
   }
   if (grant.domain != claimant.domain) {
-    return fmt::format("{} belongs to another protection domain than the queue pair", key);
+    return std::format("{} belongs to another protection domain than the queue pair", key);
   }
   if (const unsigned missing = claim.rights & ~static_cast<unsigned>(stamp >> 32); missing != 0) {
-    return fmt::format("{} does not allow {}, which the {} needs", key, name_of_right(missing),
+    return std::format("{} does not allow {}, which the {} needs", key, name_of_right(missing),
                        request);
   }
   if (claim.address < start) {
-    return fmt::format("{} starts at {:#x}; the {} starts {} bytes before that", key, start,
+    return std::format("{} starts at {:#x}; the {} starts {} bytes before that", key, start,
                        request, start - claim.address);
   }
   if (const std::uint64_t offset = claim.address - start;
       offset > length || claim.bytes > length - offset) {
-    return fmt::format("{} covers {} bytes; the {} ends at {}", key, length, request,
+    return std::format("{} covers {} bytes; the {} ends at {}", key, length, request,
                        offset + claim.bytes);
   }
-  return fmt::format("{} is a window that was bound through another queue pair", key);
+  return std::format("{} is a window that was bound through another queue pair", key);
 }
 
 KeyTable::Record::Kind KeyTable::kind_of(ibv_mw_type type) noexcept {

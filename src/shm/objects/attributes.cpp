@@ -24,7 +24,7 @@ std::uint64_t fabric_identity() {
   std::getline(std::ifstream("/proc/sys/kernel/random/boot_id"), boot);
   struct stat network{};
   ::stat("/proc/self/ns/net", &network);
-  return std::hash<std::string>{}(fmt::format("{} {} {}", boot, network.st_ino, ::geteuid()));
+  return std::hash<std::string>{}(std::format("{} {} {}", boot, network.st_ino, ::geteuid()));
 }
 
 std::vector<ibv_gid_entry> default_gids(std::uint8_t link_layer, std::uint64_t identity) {

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <fmt/core.h>
 #include <infiniband/verbs.h>
 
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <format>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -58,9 +58,9 @@ class Context : public verbs_context {
 
   /// Tells the user why something failed, if the settings ask for that.
   template <class... Args>
-  void explain(fmt::format_string<Args...> words, Args&&... args) const {
+  void explain(std::format_string<Args...> words, Args&&... args) const {
     if (settings.explain) [[unlikely]] {
-      say(fmt::format(words, std::forward<Args>(args)...));
+      say(std::format(words, std::forward<Args>(args)...));
     }
   }
 

@@ -60,7 +60,7 @@ void ExtendedPost::set_inline(ibv_qp_ex* native, std::span<const ibv_data_buf> b
       return;
     }
     const auto* bytes = static_cast<const std::byte*>(buffer.addr);
-    data.insert(data.end(), bytes, bytes + buffer.length);
+    data.append_range(std::span(bytes, buffer.length));
   }
   draft.request.send_flags |= IBV_SEND_INLINE;
   draft.sges.assign(

@@ -31,7 +31,7 @@ inline Quickly Requester::send_quickly(const ibv_send_wr& request, ibv_wr_opcode
       (signals && !queue_pair_.send_completions().holds_plainly())) [[unlikely]] {
     return Quickly::declined;
   }
-  if (length - 1 >= quick_bytes) __builtin_unreachable();
+  [[assume(length - 1 < quick_bytes)]];
   Header header{length, Operation::send, Header::heard_flags(queue_pair_.consumed()), 0};
   if (opcode == IBV_WR_SEND_WITH_IMM) header.flags |= Header::with_immediate;
   const std::uint32_t published = link_->published() + 1;
@@ -112,7 +112,7 @@ inline bool Requester::access_quickly(const ibv_send_wr& request, std::uint32_t 
   if (!quick_way_open_ || run_.longest != 0 || !idle() || queue_.room() == 0) [[unlikely]] {
     return false;
   }
-  if (!reliable_) __builtin_unreachable();
+  [[assume(reliable_)]];
   // Reads and atomics are mostly awaited one by one. Writes mostly are not.
   const bool signals = __builtin_expect(queue_.signals(flags), !carries_payload(operation)) != 0;
   if (sge.length - 1 >= quick_bytes || (signals && !queue_pair_.send_completions().holds_plainly()))
@@ -139,7 +139,8 @@ inline bool Requester::notify_quickly(const ibv_send_wr& request) noexcept {
       (signals && !queue_pair_.send_completions().holds_plainly())) [[unlikely]] {
     return false;
   }
-  if (!reliable_ || sge.length <= quick_bytes) __builtin_unreachable();
+  [[assume(reliable_)]];
+  [[assume(sge.length > quick_bytes)]];
   if (!access_again<write>(request, sge)) [[unlikely]] {
     return false;
   }

@@ -155,7 +155,7 @@ Work& SendQueue::append(const ibv_send_wr& request) {
     work.inline_data.clear();
     for (const ibv_sge& sge : sges) {
       const auto* bytes = reinterpret_cast<const std::byte*>(sge.addr);
-      work.inline_data.insert(work.inline_data.end(), bytes, bytes + sge.length);
+      work.inline_data.append_range(std::span(bytes, sge.length));
     }
   }
 

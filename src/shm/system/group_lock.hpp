@@ -98,7 +98,7 @@ class GroupLock {
     if (core->owner.load(std::memory_order_relaxed) != self) [[unlikely]] {
       return nullptr;
     }
-    if (self == nullptr) __builtin_unreachable();  // A lock always has an owner, if only `nobody`.
+    [[assume(self != nullptr)]];  // A lock always has an owner, if only `nobody`.
     self->step(std::memory_order_relaxed);
     std::atomic_signal_fence(std::memory_order_seq_cst);  // Pairs with `take`'s heavy fence.
     if (core->owner.load(std::memory_order_relaxed) != self) [[unlikely]] {

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <fmt/core.h>
-
 #include <cerrno>
+#include <format>
 #include <system_error>
 #include <utility>
 
@@ -10,9 +9,9 @@ namespace verbena::shm {
 
 /// Ends a control-path call with `error`, an `errno` value, and the reason in words.
 template <class... Args>
-[[noreturn]] void refuse(int error, fmt::format_string<Args...> reason, Args&&... args) {
+[[noreturn]] void refuse(int error, std::format_string<Args...> reason, Args&&... args) {
   throw std::system_error(error, std::generic_category(),
-                          fmt::format(reason, std::forward<Args>(args)...));
+                          std::format(reason, std::forward<Args>(args)...));
 }
 
 /// Returns what a system call returned, or refuses with its `errno`.

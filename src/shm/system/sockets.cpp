@@ -16,12 +16,12 @@ namespace verbena::shm {
 namespace {
 
 /// Raise it with any change to fabric/layout.hpp, so that different layouts never meet.
-constexpr int fabric_version = 1;
+constexpr int fabric_version = 2;
 
 /// It does not allocate, since the data path rings doorbells.
 os::AbstractName socket_name(const char* kind, uid_t user, std::uint64_t number) noexcept {
   std::array<char, 64> name{};
-  return os::AbstractName({name.data(), fmt::format_to(name.data(), "verbena-shm{}/{}/{}/{:x}",
+  return os::AbstractName({name.data(), std::format_to(name.data(), "verbena-shm{}/{}/{}/{:x}",
                                                        fabric_version, kind, user, number)});
 }
 

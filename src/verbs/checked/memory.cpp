@@ -1,10 +1,10 @@
 #include "verbs/checked/memory.hpp"
 
-#include <fmt/core.h>
 #include <pthread.h>
 
 #include <atomic>
 #include <deque>
+#include <format>
 #include <limits>
 #include <mutex>
 #include <ranges>
@@ -119,8 +119,8 @@ void note_deregistering(const RawSlice& whole, const char* fate) noexcept {
   };
   for (const LoanIndex* index : {&books().written, &books().read}) {
     if (const Loan* loan = index->find(range_of(whole), uses_region)) {
-      report(fmt::format("a region was {} with a request in flight", fate), posting_of(*loan),
-             {fmt::format("its region of {} bytes was {}", whole.bytes, fate), Stack::here()},
+      report(std::format("a region was {} with a request in flight", fate), posting_of(*loan),
+             {std::format("its region of {} bytes was {}", whole.bytes, fate), Stack::here()},
              "Wait for the request or cancel it first. Declare memory before the Pending or the "
              "Scope that uses it.");
     }
@@ -140,13 +140,13 @@ void bury(RegionRecord& record, std::shared_ptr<void> storage) noexcept {
 
 void report_dangling(const RawSlice& slice, const Place& use) noexcept {
   report("a slice has outlived its region", death_of(*slice.region),
-         {fmt::format("a slice of {} bytes of it was used", slice.bytes), use},
+         {std::format("a slice of {} bytes of it was used", slice.bytes), use},
          "A slice only borrows. Keep the region or buffer for as long as its slices are used.");
 }
 
 void report_dangling_in_batch(const RawSlice& slice, detail::SourceLine site) noexcept {
   report("a region was destroyed with a request in a batch",
-         {fmt::format("a slice of {} bytes was added to the batch", slice.bytes), site},
+         {std::format("a slice of {} bytes was added to the batch", slice.bytes), site},
          death_of(*slice.region),
          "The memory must outlive the batch, and not just the function that fills it.");
 }
@@ -191,7 +191,7 @@ void take_back(LoanIndex::Entry entry) noexcept {
 
 Deed posting_of(const Loan& loan, const char* access) {
   const Request& request = loan.request;
-  return {fmt::format("{} {} was posted, which {} {} bytes at {:#x}", request.operation,
+  return {std::format("{} {} was posted, which {} {} bytes at {:#x}", request.operation,
                       request.peer, access, loan.range.bytes, loan.range.address),
           request.site};
 }

@@ -1,9 +1,8 @@
 #include "verbs/checked/report.hpp"
 
-#include <fmt/core.h>
-
 #include <cstdio>
 #include <cstdlib>
+#include <format>
 
 #include <verbena/error.hpp>
 
@@ -11,13 +10,13 @@ namespace verbena::checked {
 namespace {
 
 std::string describe(std::string_view label, const Deed& deed) {
-  std::string text = fmt::format("  {}, {}\n", label, printable(deed.what));
+  std::string text = std::format("  {}, {}\n", label, printable(deed.what));
   if (const auto* site = std::get_if<detail::SourceLine>(&deed.where)) {
-    return text + fmt::format("    at {}:{}\n", printable(site->file), site->line);
+    return text + std::format("    at {}:{}\n", printable(site->file), site->line);
   }
   const char* preposition = "at";
   for (const std::string& frame : std::get<Stack>(deed.where).describe()) {
-    text += fmt::format("    {} {}\n", preposition, printable(frame));
+    text += std::format("    {} {}\n", preposition, printable(frame));
     preposition = "from";
   }
   return text;
@@ -27,7 +26,7 @@ std::string describe(std::string_view label, const Deed& deed) {
 
 void report(std::string_view fault, const Deed& first, const Deed& second,
             std::string_view remedy) noexcept {
-  const std::string text = fmt::format("verbena: checked mode: {}.\n{}{}{}\n", fault,
+  const std::string text = std::format("verbena: checked mode: {}.\n{}{}{}\n", fault,
                                        describe("First", first), describe("Then", second), remedy);
   std::fputs(text.c_str(), stderr);
   std::fflush(stderr);

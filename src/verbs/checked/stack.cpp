@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <execinfo.h>
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <link.h>
 #include <spawn.h>
 #include <sys/wait.h>
@@ -12,6 +11,7 @@
 #include <algorithm>
 #include <climits>
 #include <cstdint>
+#include <format>
 #include <sstream>
 #include <string_view>
 
@@ -75,18 +75,18 @@ bool is_plumbing(std::string_view function, std::string_view line) {
   if (line.starts_with("??") || line.ends_with(":?")) {
     return function.starts_with("std::") || function.starts_with("verbena::");
   }
-  return line.find("include/verbena/") != line.npos || line.find("/c++/") != line.npos;
+  return line.contains("include/verbena/") || line.contains("/c++/");
 }
 
 /// Appends the frames at these addresses, which all lie in one module.
 void describe_module(const std::string& path, const std::vector<std::string>& addresses,
                      std::vector<std::string>& frames) {
   std::vector<std::string> command{"addr2line", "-Cfia", "-e", path};
-  command.insert(command.end(), addresses.begin(), addresses.end());
+  command.append_range(addresses);
   std::istringstream output(output_of(std::move(command)));
   if (output.view().empty()) {
     for (const std::string& address : addresses)
-      frames.push_back(fmt::format("{}+{}", path, address));
+      frames.push_back(std::format("{}+{}", path, address));
     return;
   }
 
@@ -99,9 +99,9 @@ void describe_module(const std::string& path, const std::vector<std::string>& ad
       line = line.substr(0, line.find(" (discriminator"));
       if (is_plumbing(function, line)) continue;
       if (line.starts_with("??") || line.ends_with(":?")) {
-        line = fmt::format("{}+{}", path, addresses.at(addresses_seen - 1));
+        line = std::format("{}+{}", path, addresses.at(addresses_seen - 1));
       }
-      frames.push_back(function == "??" ? line : fmt::format("{} in {}", line, function));
+      frames.push_back(function == "??" ? line : std::format("{} in {}", line, function));
     }
   }
 }
@@ -130,7 +130,7 @@ std::vector<std::string> Stack::describe() const {
     const link_map* module = call->module;
     std::vector<std::string> addresses;
     for (; call != calls.end() && call->module == module; ++call) {
-      addresses.push_back(fmt::format("{:#x}", call->offset));
+      addresses.push_back(std::format("{:#x}", call->offset));
     }
     describe_module(path_of(*module), addresses, frames);
     // Below `main` there is only the C library's start-up.

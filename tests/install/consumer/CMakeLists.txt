@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.16)
+cmake_minimum_required(VERSION 4.4)
 project(consumer CXX)
 enable_testing()
 
@@ -10,6 +10,7 @@ else()
   find_package(verbena 0.1 REQUIRED)
 endif()
 add_executable(consumer main.cpp)
+set_target_properties(consumer PROPERTIES CXX_SCAN_FOR_MODULES OFF)
 target_link_libraries(consumer PRIVATE verbena::verbena)
 
 if(NOT TARGET verbena::asio OR NOT TARGET verbena::boost_asio)

@@ -1,9 +1,9 @@
 #include "session.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cstdio>
+#include <format>
+#include <print>
 #include <stdexcept>
 
 #include <verbena/channel/connect.hpp>
@@ -51,7 +51,7 @@ class RemotePartner final : public Partner {
  private:
   static Channel accept_one(const ProtectionDomain& pd, const Address& address) {
     Listener listener(pd, address);
-    fmt::print(stderr, "Listening on {}\n", to_string(listener.address()));
+    std::println(stderr, "Listening on {}", to_string(listener.address()));
     return listener.accept();
   }
 
@@ -63,13 +63,13 @@ class RemotePartner final : public Partner {
 };
 
 void expect_same_test(const Request& request, Partner& partner) {
-  std::string mine = fmt::format("{} --memory {} --payload {}", request.test, request.memory_name(),
+  std::string mine = std::format("{} --memory {} --payload {}", request.test, request.memory_name(),
                                  request.payload_name());
-  if (request.window != 0) mine += fmt::format(" --window {}", request.window);
-  mine += fmt::format(" at {} bytes", fmt::join(request.sizes, ", "));
+  if (request.window != 0) mine += std::format(" --window {}", request.window);
+  mine += std::format(" at {:n} bytes", request.sizes);
   const std::string theirs = partner.exchange(mine);
   if (theirs != mine) {
-    throw std::invalid_argument(fmt::format(
+    throw std::invalid_argument(std::format(
         "this side runs {:?}, and the other {:?}. Give both the same options.", mine, theirs));
   }
 }

@@ -1,6 +1,5 @@
-#include <fmt/core.h>
-
 #include <array>
+#include <format>
 #include <stdexcept>
 
 #include <verbena/verbs/datagram.hpp>
@@ -94,7 +93,7 @@ class QueuePairMessages : public Boxes {
 
   void expect_fit_for_datagrams(Mtu mtu) const {
     if (layout_.size > to_bytes(mtu)) {
-      throw std::invalid_argument(fmt::format(
+      throw std::invalid_argument(std::format(
           "a datagram holds at most the MTU of {} bytes, not {}", to_bytes(mtu), layout_.size));
     }
     if (layout_.window < 2) {

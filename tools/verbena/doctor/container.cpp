@@ -1,12 +1,12 @@
 // Limits that a container or a batch system sets: control groups, of either version, and seccomp.
 
-#include <fmt/core.h>
 #include <linux/membarrier.h>
 #include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <format>
 #include <vector>
 
 #include "doctor/checks.hpp"
@@ -58,7 +58,7 @@ void check_cpu_quota(const Path& group, Findings& findings) {
   if (*quota >= CPU_COUNT(&allowed)) return;
   findings.warn(
       "container",
-      fmt::format("a quota of {:.3g} CPUs is spread over {}, so threads that poll can use "
+      std::format("a quota of {:.3g} CPUs is spread over {}, so threads that poll can use "
                   "it up and be paused",
                   *quota, CPU_COUNT(&allowed)),
       "Give whole CPUs instead: Docker's `--cpuset-cpus`, or Kubernetes' static CPU "
@@ -71,7 +71,7 @@ void check_memory_limit(const Path& group, Findings& findings) {
                number_in(group / "memory.limit_in_bytes").value_or(boundless));
   if (limit >= boundless) return;
   const std::string text =
-      fmt::format("memory is limited to {}, registered memory included", size_in_words(limit));
+      std::format("memory is limited to {}, registered memory included", size_in_words(limit));
   if (limit >= scant_memory_bytes) {
     findings.pass("container", text);
   } else {
@@ -84,7 +84,7 @@ void check_task_limit(const Path& group, Findings& findings) {
   const std::uint64_t used = number_in(group / "pids.current").value_or(0);
   if (!limit || *limit >= used + scant_tasks) return;
   findings.warn("container",
-                fmt::format("{} of {} tasks are in use, and Verbena starts threads", used, *limit),
+                std::format("{} of {} tasks are in use, and Verbena starts threads", used, *limit),
                 "Raise the limit with Docker's `--pids-limit` or systemd's `TasksMax`.");
 }
 
@@ -96,8 +96,8 @@ void check_rdma_limit(const Path& group, Findings& findings) {
     if (contexts.ends_with("=max") && objects.ends_with("=max")) continue;
     findings.warn(
         "container",
-        fmt::format("contexts and objects on {} are limited: {} {}", device, contexts, objects),
-        fmt::format("Write `{} hca_handle=max hca_object=max` to {}, on the host.", device,
+        std::format("contexts and objects on {} are limited: {} {}", device, contexts, objects),
+        std::format("Write `{} hca_handle=max hca_object=max` to {}, on the host.", device,
                     file.string()));
   }
 }

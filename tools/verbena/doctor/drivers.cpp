@@ -2,11 +2,11 @@
 // do.
 
 #include <fcntl.h>
-#include <fmt/core.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <format>
 
 #include "doctor/checks.hpp"
 #include "doctor/system_files.hpp"
@@ -28,7 +28,7 @@ void check_adapters(Findings& findings) {
     if (!is_rdma_adapter(function) || !entries_of(function / "infiniband").empty()) continue;
     findings.warn(
         "driver",
-        fmt::format("the adapter at PCI {} has no RDMA device here", function.filename().string()),
+        std::format("the adapter at PCI {} has no RDMA device here", function.filename().string()),
         "Load its RDMA driver, such as `modprobe mlx5_ib`; `dmesg` says why one failed. In a "
         "container, `rdma dev set DEVICE netns NAME` on the host moves a device in.");
   }
@@ -43,13 +43,13 @@ bool check_node(const Path& node, const std::string& purpose, const std::string&
   const std::string pass_in = "Start a container with `--device /dev/infiniband`.";
   std::string fix = pass_in;
   if (error == ENOENT) {
-    fix = fmt::format("Run `modprobe {}` on the host. {}", module, pass_in);
+    fix = std::format("Run `modprobe {}` on the host. {}", module, pass_in);
   } else if (error == EACCES) {
-    fix = fmt::format("Run `chmod a+rw {}`. The udev rules of the rdma-core package do so at boot.",
+    fix = std::format("Run `chmod a+rw {}`. The udev rules of the rdma-core package do so at boot.",
                       node.string());
   }
   findings.warn("permissions",
-                fmt::format("{} needs {}: {}", purpose, node.string(), std::strerror(error)), fix);
+                std::format("{} needs {}: {}", purpose, node.string(), std::strerror(error)), fix);
   return false;
 }
 
@@ -63,14 +63,14 @@ std::optional<Path> node_of(const std::string& device) {
 void check_kernel_device(const std::string& name, bool is_listed, Findings& findings) {
   const std::optional<Path> node = node_of(name);
   if (!node) {
-    findings.warn("driver", fmt::format("the kernel has {}, but offers it to no program", name),
+    findings.warn("driver", std::format("the kernel has {}, but offers it to no program", name),
                   "Run `modprobe ib_uverbs`.");
     return;
   }
   if (!check_node(*node, name, "ib_uverbs", findings)) return;
-  findings.pass("permissions", fmt::format("this user may open {}, for {}", node->string(), name));
+  findings.pass("permissions", std::format("this user may open {}, for {}", node->string(), name));
   if (is_listed) return;
-  findings.warn("driver", fmt::format("libibverbs has no provider for {}", name),
+  findings.warn("driver", std::format("libibverbs has no provider for {}", name),
                 "Install the providers: `apt install ibverbs-providers`, or your vendor's.");
 }
 

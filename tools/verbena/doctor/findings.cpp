@@ -1,10 +1,10 @@
 #include "doctor/findings.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <format>
+#include <print>
 #include <sstream>
 #include <string_view>
 #include <utility>
@@ -21,17 +21,17 @@ std::string_view name_of(Severity severity) {
 
 void print_finding(const Finding& finding) {
   constexpr auto row = "{:<8} {:<12} {}\n";
-  fmt::print(row, name_of(finding.severity), finding.check, printable(finding.text));
+  std::print(row, name_of(finding.severity), finding.check, printable(finding.text));
   std::istringstream fix(finding.fix);
   const char* label = "fix:";
   for (std::string line; std::getline(fix, line); label = "") {
-    fmt::print(row, "", label, printable(line));
+    std::print(row, "", label, printable(line));
   }
   std::fflush(stdout);  // A wait for the peer may follow.
 }
 
 std::string counted(std::size_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+  return std::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 }  // namespace
@@ -64,9 +64,9 @@ std::size_t Findings::count(Severity severity) const {
 bool Findings::conclude() const {
   const bool works = count(Severity::error) == 0;
   if (style_ == Style::text) {
-    fmt::print("\nVerbena {}: {}, {}.\n", works ? "works" : "does not work",
-               counted(count(Severity::error), "error"),
-               counted(count(Severity::warning), "warning"));
+    std::println("\nVerbena {}: {}, {}.", works ? "works" : "does not work",
+                 counted(count(Severity::error), "error"),
+                 counted(count(Severity::warning), "warning"));
     return works;
   }
   cli::Json findings = cli::Json::array();
@@ -81,8 +81,8 @@ bool Findings::conclude() const {
 }
 
 std::string summary_of(const Error& error) {
-  const std::string peer = error.peer().empty() ? "" : fmt::format(" ({})", error.peer());
-  return fmt::format("{}{} failed: {}", error.operation(), peer, error.cause());
+  const std::string peer = error.peer().empty() ? "" : std::format(" ({})", error.peer());
+  return std::format("{}{} failed: {}", error.operation(), peer, error.cause());
 }
 
 std::string size_in_words(std::uint64_t bytes) {
@@ -90,7 +90,7 @@ std::string size_in_words(std::uint64_t bytes) {
   auto value = static_cast<double>(bytes);
   std::size_t unit = 0;
   for (; value >= 1024 && unit + 1 < units.size(); ++unit) value /= 1024;
-  return fmt::format("{:.4g} {}", value, units[unit]);
+  return std::format("{:.4g} {}", value, units[unit]);
 }
 
 }  // namespace verbena::doctor

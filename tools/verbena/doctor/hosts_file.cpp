@@ -1,8 +1,8 @@
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
+#include <format>
 #include <map>
+#include <print>
 
 #include <verbena/group/hosts.hpp>
 
@@ -26,9 +26,9 @@ void print_hosts(const Hosts& hosts) {
     for (std::size_t i = 0; i < widths.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
   }
   for (const auto& row : rows) {
-    const std::string line = fmt::format("{:<{}}  {:<{}}  {:<{}}  {}", row[0], widths[0], row[1],
+    const std::string line = std::format("{:<{}}  {:<{}}  {:<{}}  {}", row[0], widths[0], row[1],
                                          widths[1], row[2], widths[2], row[3]);
-    fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
+    std::println("{}", line.substr(0, line.find_last_not_of(' ') + 1));
   }
 }
 
@@ -38,8 +38,8 @@ void warn_about(const Hosts& hosts) {
   for (Rank rank = 0; rank < hosts.size(); ++rank) {
     const auto [first, is_new] = first_at.emplace(to_string(hosts[rank].address), rank);
     if (is_new || hosts[rank].address.port == 0) continue;
-    fmt::print(stderr, "verbena: warning: ranks {} and {} have the same address, {}\n",
-               first->second, rank, printable(first->first));
+    std::println(stderr, "verbena: warning: ranks {} and {} have the same address, {}",
+                 first->second, rank, printable(first->first));
   }
 }
 

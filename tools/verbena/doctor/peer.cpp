@@ -1,13 +1,14 @@
 // Two doctors meet over an authenticated TCP link. Each sends its profile, then whether it could
 // connect, then that it has finished.
 
-#include <fmt/core.h>
 #include <poll.h>
 #include <unistd.h>
 
 #include <array>
 #include <climits>
 #include <cstdio>
+#include <format>
+#include <print>
 #include <vector>
 
 #include <verbena/net/acceptor.hpp>
@@ -56,14 +57,14 @@ namespace {
 /// A caller that is turned away is the very thing to diagnose, so each is shown at once.
 net::Link await_caller(const Address& address, const net::LinkOptions& options, Deadline deadline) {
   net::Acceptor acceptor(address, options);
-  fmt::print(stderr, "Listening on {}\n", printable(to_string(acceptor.address())));
+  std::println(stderr, "Listening on {}", printable(to_string(acceptor.address())));
   for (std::uint64_t shown = 0; !deadline.expired();) {
     pollfd work{.fd = acceptor.descriptor(), .events = POLLIN};
     ::poll(&work, 1, deadline.poll_timeout_ms());
     if (std::optional<net::Link> link = acceptor.try_accept()) return std::move(*link);
     const net::Refusals& refusals = acceptor.refusals();
     if (refusals.last && std::exchange(shown, refusals.count) != refusals.count) {
-      fmt::print(stderr, "Turned a caller away: {}\n", printable(summary_of(*refusals.last)));
+      std::println(stderr, "Turned a caller away: {}", printable(summary_of(*refusals.last)));
     }
   }
   throw acceptor.refusals().timeout_error(acceptor.address());
@@ -73,7 +74,7 @@ net::Link meet(const Meeting& meeting, const Secret& secret) {
   const net::LinkOptions options{
       .secret = secret, .purpose = "doctor 1", .max_frame_bytes = 1 << 16};
   if (meeting.listens) return await_caller(meeting.address, options, meeting.patience);
-  fmt::print(stderr, "Calling {}\n", printable(to_string(meeting.address)));
+  std::println(stderr, "Calling {}", printable(to_string(meeting.address)));
   return net::dial(meeting.address, options, meeting.patience, net::IfAbsent::retry);
 }
 
@@ -85,10 +86,10 @@ T swap_over(net::Link& link, const T& mine) {
 
 std::string route_of(const Context& context) {
   const Route& route = context.route();
-  return fmt::format(
+  return std::format(
       "traffic class {}, service level {} and {}", route.traffic_class.value_or(0),
       route.service_level.value_or(0),
-      route.pkey ? fmt::format("partition {:#x}", *route.pkey & 0x7fff) : "the first partition");
+      route.pkey ? std::format("partition {:#x}", *route.pkey & 0x7fff) : "the first partition");
 }
 
 Profile profile_of(const std::optional<Context>& context, const Findings& findings) {
@@ -107,35 +108,35 @@ Profile profile_of(const std::optional<Context>& context, const Findings& findin
 
 void compare_paths(const Endpoint& mine, const Endpoint& theirs, Findings& findings) {
   const auto address = [](const Endpoint& endpoint) {
-    return fmt::format("{} ({})", to_string(endpoint.gid), to_string(endpoint.gid_type));
+    return std::format("{} ({})", to_string(endpoint.gid), to_string(endpoint.gid_type));
   };
   findings.pass("peer",
-                fmt::format("the GID is {} here, and {} there", address(mine), address(theirs)));
+                std::format("the GID is {} here, and {} there", address(mine), address(theirs)));
   if (mine.mtu == theirs.mtu) {
-    findings.pass("peer", fmt::format("the MTU is {} on both", to_bytes(mine.mtu)));
+    findings.pass("peer", std::format("the MTU is {} on both", to_bytes(mine.mtu)));
     return;
   }
   findings.warn("peer",
-                fmt::format("the MTU is {} here, and {} there, so both use the smaller",
+                std::format("the MTU is {} here, and {} there, so both use the smaller",
                             to_bytes(mine.mtu), to_bytes(theirs.mtu)),
                 "Give both ports the same MTU.");
 }
 
 void compare(const Profile& mine, const Profile& theirs, Findings& findings) {
   for (const std::string& error : theirs.errors) {
-    findings.fail("peer", fmt::format("on {}, {}", theirs.host, error),
+    findings.fail("peer", std::format("on {}, {}", theirs.host, error),
                   "Apply the fix that its doctor prints.");
   }
   if (mine.version != theirs.version) {
     findings.warn("peer",
-                  fmt::format("Verbena is {} here, and {} there", mine.version, theirs.version),
+                  std::format("Verbena is {} here, and {} there", mine.version, theirs.version),
                   "Install the same version on both.");
   }
   if (!mine.offer || !theirs.offer) return;
   compare_paths(mine.offer->endpoint.queue_pair, theirs.offer->endpoint.queue_pair, findings);
   if (mine.route != theirs.route) {
     findings.warn(
-        "peer", fmt::format("this side uses {}; that side {}", mine.route, theirs.route),
+        "peer", std::format("this side uses {}; that side {}", mine.route, theirs.route),
         "Set VERBENA_TRAFFIC_CLASS, VERBENA_SERVICE_LEVEL and VERBENA_PKEY alike on both.");
   }
 }
@@ -184,7 +185,7 @@ void check_peer(const Meeting& meeting, const Secret& secret, const std::optiona
     }
 
     const Profile theirs = swap_over(link, mine);
-    findings.pass("peer", fmt::format("{} at {} has the same secret, and uses {}", theirs.host,
+    findings.pass("peer", std::format("{} at {} has the same secret, and uses {}", theirs.host,
                                       link.peer().host, theirs.device));
     compare(mine, theirs, findings);
     if (trial && theirs.offer) {

@@ -1,8 +1,8 @@
-#include <fmt/core.h>
 #include <net/if.h>
 
 #include <array>
 #include <cstdlib>
+#include <format>
 
 #include "doctor/checks.hpp"
 
@@ -17,7 +17,7 @@ std::string interface_of(const std::optional<GidEntry>& entry) {
 
 std::string fix_for_inactive(const Context& context, const Port& port) {
   if (port.link_layer == LinkLayer::ethernet) {
-    return fmt::format(
+    return std::format(
         "Check the cable, and run `ip link set {} up`; `rdma link` names a port's interface.",
         interface_of(best_gid(context.gids(port.number))));
   }
@@ -27,14 +27,14 @@ std::string fix_for_inactive(const Context& context, const Port& port) {
 
 void check_port(const Context& context, const Port& port, Findings& findings) {
   const std::string state =
-      fmt::format("{} port {} is {}", context.device().name(), port.number, to_string(port.state));
+      std::format("{} port {} is {}", context.device().name(), port.number, to_string(port.state));
   if (!port.is_active()) {
     findings.warn("port", state, fix_for_inactive(context, port));
   } else if (context.gids(port.number).empty()) {
     findings.warn("port", state + ", but has no address",
                   "Give its network interface an IP address in this network namespace.");
   } else if (reaches_other_hosts(context.device())) {
-    findings.pass("port", fmt::format("{}: {}, {} Gb/s", state, to_string(port.link_layer),
+    findings.pass("port", std::format("{}: {}, {} Gb/s", state, to_string(port.link_layer),
                                       port.gigabits_per_second));
   }
 }
@@ -67,7 +67,7 @@ std::string why_this_gid(const GidEntry& entry, std::size_t entries) {
 void check_gid(const Context& context, Findings& findings) {
   const GidEntry entry = context.gid();
   const std::vector<GidEntry> table = context.gids();
-  const std::string choice = fmt::format("index {}, {} ({}): {}", entry.index, to_string(entry.gid),
+  const std::string choice = std::format("index {}, {} ({}): {}", entry.index, to_string(entry.gid),
                                          to_string(entry.type), why_this_gid(entry, table.size()));
   if (entry.type == GidType::infiniband || is_routable(entry) ||
       !reaches_other_hosts(context.device())) {
@@ -76,9 +76,9 @@ void check_gid(const Context& context, Findings& findings) {
   }
   const GidEntry best = best_gid(table).value_or(entry);
   findings.warn("gid", choice + ". Its packets cross no router",
-                is_routable(best) ? fmt::format("Unset VERBENA_GID_INDEX to use index {}, {}.",
+                is_routable(best) ? std::format("Unset VERBENA_GID_INDEX to use index {}, {}.",
                                                 best.index, to_string(best.gid))
-                                  : fmt::format("Run `ip address add ADDRESS/PREFIX dev {}`.",
+                                  : std::format("Run `ip address add ADDRESS/PREFIX dev {}`.",
                                                 interface_of(entry)));
 }
 
@@ -87,14 +87,14 @@ void check_mtu(const Context& context, Findings& findings) {
   const std::uint32_t active = to_bytes(port.mtu);
   const std::uint32_t most = to_bytes(static_cast<Mtu>(port.native.max_mtu));
   if (active >= most) {
-    findings.pass("mtu", fmt::format("{} bytes, the most that the port can do", active));
+    findings.pass("mtu", std::format("{} bytes, the most that the port can do", active));
     return;
   }
   constexpr std::uint32_t room_for_headers = 104;
   findings.warn(
-      "mtu", fmt::format("{} bytes, though the port can do {}, which is faster", active, most),
+      "mtu", std::format("{} bytes, though the port can do {}, which is faster", active, most),
       port.link_layer == LinkLayer::ethernet
-          ? fmt::format("Run `ip link set {} mtu {}`, once every switch on the way allows as much.",
+          ? std::format("Run `ip link set {} mtu {}`, once every switch on the way allows as much.",
                         interface_of(context.gid()), most + room_for_headers)
           : "Raise the MTU of the switch's port, and of the partition in the subnet manager.");
 }
@@ -117,7 +117,7 @@ void check_ports(Findings& findings) {
 Context check_choice(const std::string& device, Findings& findings) {
   Context context = open(device);
   findings.pass("device",
-                fmt::format("{}: {}", context.name(), why_this_device(context.device(), device)));
+                std::format("{}: {}", context.name(), why_this_device(context.device(), device)));
   check_gid(context, findings);
   check_mtu(context, findings);
   return context;

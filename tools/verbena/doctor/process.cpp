@@ -1,10 +1,10 @@
 // What this process may use, and where it runs.
 
-#include <fmt/core.h>
 #include <numa.h>
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <format>
 #include <memory>
 
 #include <verbena/verbs/protection_domain.hpp>
@@ -40,7 +40,7 @@ bool registers_past(const Context& context, rlim_t limit) {
 void check_locked_memory(const Context& context, Findings& findings) {
   const rlim_t limit = soft_limit(RLIMIT_MEMLOCK);
   const std::string text =
-      fmt::format("`ulimit -l` is {}", limit == RLIM_INFINITY ? "unlimited" : size_in_words(limit));
+      std::format("`ulimit -l` is {}", limit == RLIM_INFINITY ? "unlimited" : size_in_words(limit));
   if (limit >= ample_locked_bytes) {
     findings.pass("memlock", text);
   } else if (!reaches_other_hosts(context.device())) {
@@ -56,7 +56,7 @@ void check_locked_memory(const Context& context, Findings& findings) {
 
 void check_descriptors(Findings& findings) {
   const rlim_t limit = soft_limit(RLIMIT_NOFILE);
-  const std::string text = fmt::format("`ulimit -n` is {}", limit);
+  const std::string text = std::format("`ulimit -n` is {}", limit);
   if (limit >= usual_descriptors) {
     findings.pass("descriptors", text);
   } else {
@@ -68,7 +68,7 @@ void check_descriptors(Findings& findings) {
 void check_numa(const Device& device, Findings& findings) {
   const std::optional<int> node = device.numa_node();
   if (!node || ::numa_available() < 0) {
-    findings.pass("numa", fmt::format("{} is tied to no node", device.name()));
+    findings.pass("numa", std::format("{} is tied to no node", device.name()));
     return;
   }
   const std::unique_ptr<bitmask, decltype(&::numa_bitmask_free)> allowed(::numa_allocate_cpumask(),
@@ -83,17 +83,17 @@ void check_numa(const Device& device, Findings& findings) {
     ++far_cpus;
     distance = std::max(distance, ::numa_distance(cpu_node, *node));
   }
-  const std::string place = fmt::format("{} is on node {}", device.name(), *node);
+  const std::string place = std::format("{} is on node {}", device.name(), *node);
   if (far_cpus == 0) {
     findings.pass("numa", place + ", as are all of this process's CPUs");
     return;
   }
   findings.warn("numa",
-                fmt::format("{}, and {} of this process's {} CPUs are not: their distance is up to "
+                std::format("{}, and {} of this process's {} CPUs are not: their distance is up to "
                             "{}, against {} within the node",
                             place, far_cpus, ::numa_bitmask_weight(allowed.get()), distance,
                             ::numa_distance(*node, *node)),
-                fmt::format("Start the program with `numactl --cpunodebind={0} --preferred={0}`, "
+                std::format("Start the program with `numactl --cpunodebind={0} --preferred={0}`, "
                             "or have it call `verbena::place_near`.",
                             *node));
 }

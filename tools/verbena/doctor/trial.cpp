@@ -1,9 +1,8 @@
 #include "doctor/trial.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <chrono>
+#include <format>
 #include <utility>
 
 #include "doctor/checks.hpp"
@@ -57,7 +56,7 @@ void Trial::verify() {
       if (memory_[part * part_words + i] == word_at(i, theirs_)) continue;
       throw Error(Errc::malformed,
                   {.operation = part == written ? "write" : "read",
-                   .cause = fmt::format("byte {} arrived changed", i * sizeof(std::uint64_t)),
+                   .cause = std::format("byte {} arrived changed", i * sizeof(std::uint64_t)),
                    .remedy = "Suspect the adapter, its firmware or the IOMMU, and read `dmesg`."});
     }
   }
@@ -73,7 +72,7 @@ void Trial::run(std::initializer_list<std::reference_wrapper<Trial>> sides,
     for (Trial& side : sides) side.move_large();
     for (Trial& side : sides) side.verify();
     findings.pass(check,
-                  fmt::format("a send, and a write and a read of {}, arrived intact", large));
+                  std::format("a send, and a write and a read of {}, arrived intact", large));
   } catch (const Error& error) {
     const Device& device = sides.begin()->get().pd_.context().device();
     if (!reaches_other_hosts(device) || error.code() == Errc::malformed) {
@@ -84,7 +83,7 @@ void Trial::run(std::initializer_list<std::reference_wrapper<Trial>> sides,
                     "pass UDP port 4791. On InfiniBand, check the subnet and the partition.");
     } else {
       findings.fail(
-          check, fmt::format("a small send gets through, but not {}: {}", large, summary_of(error)),
+          check, std::format("a small send gets through, but not {}: {}", large, summary_of(error)),
           "Check that every switch on the way allows the MTU of the two ports; "
           "`ping -M do -s 4172` tries that of 4096.");
     }

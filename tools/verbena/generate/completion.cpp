@@ -1,4 +1,4 @@
-#include <fmt/format.h>
+#include <format>
 
 #include "generate/writers.hpp"
 
@@ -7,9 +7,7 @@ namespace {
 
 bool takes_file(const OptionOutline& option) { return option.value == "FILE"; }
 
-std::string choices_of(const OptionOutline& option) {
-  return fmt::to_string(fmt::join(option.choices, " "));
-}
+std::string choices_of(const OptionOutline& option) { return joined(option.choices, " "); }
 
 /// The body of a bash `case` branch, which finds the candidates for one command.
 std::string bash_candidates(const Outline& command) {
@@ -19,25 +17,25 @@ std::string bash_candidates(const Outline& command) {
   words.reserve(command.subcommands.size());
   for (const Outline& subcommand : command.subcommands) words.push_back(subcommand.name);
   for (const OptionOutline& option : command.options) {
-    flags.insert(flags.end(), option.flags.begin(), option.flags.end());
+    flags.append_range(option.flags);
     if (option.flags.empty()) {
       words.push_back(choices_of(option));
     } else if (!option.value.empty()) {
       after_flags +=
-          fmt::format("        {}) {} ;;\n", fmt::join(option.flags, " | "),
+          std::format("        {}) {} ;;\n", joined(option.flags, " | "),
                       takes_file(option) ? "compopt -o default"
-                                         : fmt::format("words='{}'", choices_of(option)));
+                                         : std::format("words='{}'", choices_of(option)));
     }
   }
   if (!command.program.empty()) flags.emplace_back("--");
-  return fmt::format(
+  return std::format(
       "      case $previous in\n{}"
       "        *) [[ $current == -* ]] && words='{}' || words='{}' ;;\n"
       "      esac\n      ;;\n",
-      after_flags, fmt::join(flags, " "), fmt::join(words.empty() ? flags : words, " "));
+      after_flags, joined(flags, " "), joined(words.empty() ? flags : words, " "));
 }
 
-std::string fish_quoted(std::string_view text) { return fmt::format("'{}'", escaped(text, "\\'")); }
+std::string fish_quoted(std::string_view text) { return std::format("'{}'", escaped(text, "\\'")); }
 
 std::string fish_options(const std::string& start, const Outline& command) {
   std::string lines;
@@ -49,13 +47,13 @@ std::string fish_options(const std::string& start, const Outline& command) {
     if (!option.flags.empty() && !option.value.empty())
       lines += takes_file(option) ? " -rF" : " -x";
     if (!option.choices.empty()) lines += " -a " + fish_quoted(choices_of(option));
-    lines += fmt::format(" -d {}\n", fish_quoted(option.help));
+    lines += std::format(" -d {}\n", fish_quoted(option.help));
   }
   return lines;
 }
 
 std::string zsh_quoted(std::string_view text) {
-  return fmt::format("\"{}\"", escaped(text, "\\\"$`"));
+  return std::format("\"{}\"", escaped(text, "\\\"$`"));
 }
 
 /// Specifications for `_arguments`, each on a continued line.
@@ -64,13 +62,13 @@ std::string zsh_options(const Outline& command) {
   const auto add = [&](const std::string& text) { lines += " \\\n    " + zsh_quoted(text); };
   for (const OptionOutline& option : command.options) {
     std::string action = takes_file(option) ? "_files" : " ";
-    if (!option.choices.empty()) action = fmt::format("({})", choices_of(option));
+    if (!option.choices.empty()) action = std::format("({})", choices_of(option));
     const std::string value =
-        option.value.empty() ? "" : fmt::format(":{}:{}", escaped(option.value, ":"), action);
+        option.value.empty() ? "" : std::format(":{}:{}", escaped(option.value, ":"), action);
     if (option.flags.empty()) add(value);
     for (const std::string& flag : option.flags) {
       const bool joins = !value.empty() && flag.starts_with("--");
-      add(fmt::format("{}{}[{}]{}", flag, joins ? "=" : "", escaped(option.help, "[]"), value));
+      add(std::format("{}{}[{}]{}", flag, joins ? "=" : "", escaped(option.help, "[]"), value));
     }
   }
   return lines;
@@ -81,9 +79,9 @@ std::string zsh_options(const Outline& command) {
 std::string bash_completion(const Outline& program) {
   std::string branches;
   for (const Outline& command : program.subcommands) {
-    branches += fmt::format("    {})\n{}", command.name, bash_candidates(command));
+    branches += std::format("    {})\n{}", command.name, bash_candidates(command));
   }
-  return fmt::format(R"sh(# shellcheck shell=bash
+  return std::format(R"sh(# shellcheck shell=bash
 _{0}() {{
   local current=$2 previous=$3 words='' i
   COMPREPLY=()
@@ -113,7 +111,7 @@ complete -F _{0} {0}
 std::string fish_completion(const Outline& program) {
   const std::string complete = "complete -c " + program.name;
   const std::string at_top = complete + " -n __fish_use_subcommand";
-  std::string script = fmt::format(R"sh(function __{0}_in
+  std::string script = std::format(R"sh(function __{0}_in
     set -l words (commandline -opc)
     test "$words[2]" = $argv[1]; and not contains -- -- $words
 end
@@ -127,8 +125,8 @@ end
 {2})sh",
                                    program.name, complete, fish_options(at_top, program));
   for (const Outline& command : program.subcommands) {
-    script += fmt::format("{} -a {} -d {}\n", at_top, command.name, fish_quoted(command.summary));
-    script += fish_options(fmt::format("{} -n '__{}_in {}'", complete, program.name, command.name),
+    script += std::format("{} -a {} -d {}\n", at_top, command.name, fish_quoted(command.summary));
+    script += fish_options(std::format("{} -n '__{}_in {}'", complete, program.name, command.name),
                            command);
   }
   return script;
@@ -138,10 +136,10 @@ std::string zsh_completion(const Outline& program) {
   std::string commands;
   std::string branches;
   for (const Outline& command : program.subcommands) {
-    commands += fmt::format("  {}\n", zsh_quoted(command.name + ":" + command.summary));
-    branches += fmt::format("  {}) _arguments{} ;;\n", command.name, zsh_options(command));
+    commands += std::format("  {}\n", zsh_quoted(command.name + ":" + command.summary));
+    branches += std::format("  {}) _arguments{} ;;\n", command.name, zsh_options(command));
   }
-  return fmt::format(R"sh(#compdef {0}
+  return std::format(R"sh(#compdef {0}
 local state line dashes=${{words[(i)--]}}
 local -a subcommands=(
 {1})

@@ -1,4 +1,4 @@
-#include <fmt/format.h>
+#include <format>
 
 #include "generate/writers.hpp"
 
@@ -38,13 +38,13 @@ std::string usage_of(const OptionOutline& option, std::string_view between_flags
   std::vector<std::string> flags;
   flags.reserve(option.flags.size());
   for (const std::string& flag : option.flags) flags.push_back("\\fB" + roff(flag) + "\\fR");
-  std::string usage = fmt::to_string(fmt::join(flags, between_flags));
+  std::string usage = joined(flags, between_flags);
   if (option.value.empty()) return usage;
-  return fmt::format("{}{}\\fI{}\\fR", usage, usage.empty() ? "" : "\\ ", roff(option.value));
+  return std::format("{}{}\\fI{}\\fR", usage, usage.empty() ? "" : "\\ ", roff(option.value));
 }
 
 std::string synopsis_of(const std::string& name, const Outline& command) {
-  std::string text = fmt::format(".SY \"{}\"\n", name);
+  std::string text = std::format(".SY \"{}\"\n", name);
   for (const OptionOutline& option : command.options) {
     const std::string usage = usage_of(option, "|");
     text += option.required ? usage + "\n" : "[" + usage + "]\n";
@@ -56,16 +56,16 @@ std::string synopsis_of(const std::string& name, const Outline& command) {
 std::string options_of(const Outline& command) {
   std::string text;
   for (const OptionOutline& option : command.options) {
-    text += fmt::format(".TP\n{}\n{}.\n", usage_of(option, ", "), roff(option.help));
+    text += std::format(".TP\n{}\n{}.\n", usage_of(option, ", "), roff(option.help));
     if (!option.choices.empty()) {
-      text += roff(fmt::format("One of: {}.\n", fmt::join(option.choices, ", ")));
+      text += roff(std::format("One of: {}.\n", joined(option.choices, ", ")));
     }
     if (!option.default_value.empty()) {
-      text += roff(fmt::format("The default is {}.\n", option.default_value));
+      text += roff(std::format("The default is {}.\n", option.default_value));
     }
   }
   if (!command.program.empty()) {
-    text += fmt::format(".TP\n\\fIPROGRAM\\fR\n{}.\n", roff(command.program));
+    text += std::format(".TP\n\\fIPROGRAM\\fR\n{}.\n", roff(command.program));
   }
   return text;
 }
@@ -78,9 +78,9 @@ std::string man_page(const Outline& program) {
   for (const Outline& command : program.subcommands) {
     const std::string name = program.name + " " + command.name;
     synopsis += synopsis_of(name, command);
-    commands += fmt::format(".SS {}\n{}.\n{}", name, roff(command.summary), options_of(command));
+    commands += std::format(".SS {}\n{}.\n{}", name, roff(command.summary), options_of(command));
   }
-  return fmt::format(
+  return std::format(
       ".TH VERBENA 1 \"\" \"{0} {1}\"\n.nh\n.ad l\n.SH NAME\n{0} \\- {2}\n.SH SYNOPSIS\n{3}"
       ".SH OPTIONS\n{4}.SH COMMANDS\n{5}{6}",
       program.name, VERBENA_VERSION, program.summary, synopsis, options_of(program), commands,

@@ -1,11 +1,12 @@
 #include "rank_process.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include <cstring>
+#include <format>
+#include <print>
 
 #include <verbena/error.hpp>
 
@@ -17,7 +18,7 @@ constexpr std::size_t longest_line = std::size_t{16} << 20;
 constexpr std::size_t block_bytes = 65536;
 
 std::string prefix_of(const RankProcess::Plan& plan, std::size_t rank) {
-  return plan.prefixes ? fmt::format("[{}] ", rank) : "";
+  return plan.prefixes ? std::format("[{}] ", rank) : "";
 }
 
 [[noreturn]] void become_rank(const RankProcess::Plan& plan, std::size_t rank, pid_t launcher,
@@ -88,7 +89,7 @@ void LineRelay::finish() {
   checked(std::fflush(to_), "writing a rank's output");
 }
 
-void LineRelay::emit(std::string_view line) const { fmt::print(to_, "{}{}\n", prefix_, line); }
+void LineRelay::emit(std::string_view line) const { std::println(to_, "{}{}", prefix_, line); }
 
 RankProcess::RankProcess(const Plan& plan, std::size_t rank)
     : outputs_{LineRelay(stdout, prefix_of(plan, rank)), LineRelay(stderr, prefix_of(plan, rank))} {
@@ -116,9 +117,9 @@ std::optional<Ending> RankProcess::ending() const {
   ::waitid(P_PID, static_cast<id_t>(pid_), &info, WEXITED | WNOHANG | WNOWAIT);
   if (info.si_pid == 0) return std::nullopt;
   if (info.si_code == CLD_EXITED) {
-    return Ending{info.si_status, fmt::format("exited with status {}", info.si_status)};
+    return Ending{info.si_status, std::format("exited with status {}", info.si_status)};
   }
-  return Ending{128 + info.si_status, fmt::format("was killed by signal {} ({})", info.si_status,
+  return Ending{128 + info.si_status, std::format("was killed by signal {} ({})", info.si_status,
                                                   ::strsignal(info.si_status))};
 }
 

@@ -1,8 +1,7 @@
 #include "group_test.hpp"
 
-#include <fmt/core.h>
-
 #include <bit>
+#include <format>
 
 #include "os/widest_vectors.hpp"
 
@@ -37,7 +36,7 @@ void check_sums(std::span<const double> sums, std::uint64_t operation, std::size
   const auto size = static_cast<double>(ranks);
   const double first = size * (first_summand(operation) + (size - 1) / 2);
   if (is_series(sums.data(), static_cast<int>(sums.size()), first, size)) return;
-  throw std::runtime_error(fmt::format("all-reduce {} gave a wrong sum", operation));
+  throw std::runtime_error(std::format("all-reduce {} gave a wrong sum", operation));
 }
 
 void refuse_pair_options(const Request& request) {

@@ -1,6 +1,5 @@
 #include "partner.hpp"
 
-#include <fmt/core.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
@@ -11,6 +10,7 @@
 #include <array>
 #include <atomic>
 #include <csignal>
+#include <format>
 #include <fstream>
 #include <optional>
 #include <system_error>
@@ -49,7 +49,7 @@ std::optional<std::string> next_message(int socket, int milliseconds) {
 
 std::string siblings_of(std::size_t cpu) {
   std::string list;
-  std::ifstream(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu)) >>
+  std::ifstream(std::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu)) >>
       list;
   return list;
 }

@@ -1,8 +1,7 @@
 #include "payload.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <format>
 #include <stdexcept>
 #include <vector>
 
@@ -59,9 +58,9 @@ void throw_wrong_payload(std::span<const std::byte> bytes, std::uint64_t message
   const auto offset = std::ranges::mismatch(expected, bytes).in1 - expected.begin();
   if (offset == std::ssize(bytes)) {
     throw std::runtime_error(
-        fmt::format("message {} was reported complete before all its bytes had landed", message));
+        std::format("message {} was reported complete before all its bytes had landed", message));
   }
-  throw std::runtime_error(fmt::format("message {} arrived with wrong data at byte {} of {}",
+  throw std::runtime_error(std::format("message {} arrived with wrong data at byte {} of {}",
                                        message, offset, bytes.size()));
 }
 

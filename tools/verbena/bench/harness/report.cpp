@@ -1,7 +1,7 @@
-#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include <cstdio>
+#include <print>
 
 #include "test.hpp"
 
@@ -16,18 +16,18 @@ void Report::add(const std::string& device, std::size_t size, const Timing& timi
   rows_.push_back({device, size, timing});
   if (request_.json) return;
   if (rows_.size() == 1) {
-    fmt::print("{} on {}, {} memory, {} payload\n", request_.test, device, request_.memory_name(),
-               request_.payload_name());
-    fmt::print("{:>10} {:>11} {:>11} {:>11} {:>12} {:>9}{}\n", "bytes", "mean us", "p50 us",
-               "p99 us", "messages/s", "GB/s", request_.cache_line ? "  cache line ns" : "");
+    std::println("{} on {}, {} memory, {} payload", request_.test, device, request_.memory_name(),
+                 request_.payload_name());
+    std::println("{:>10} {:>11} {:>11} {:>11} {:>12} {:>9}{}", "bytes", "mean us", "p50 us",
+                 "p99 us", "messages/s", "GB/s", request_.cache_line ? "  cache line ns" : "");
   }
   const double rate = messages_per_second(timing);
-  fmt::print("{:>10} {:>11.3f} {:>11.3f} {:>11.3f} {:>12.0f} {:>9.3f}", size, timing.mean_us,
+  std::print("{:>10} {:>11.3f} {:>11.3f} {:>11.3f} {:>12.0f} {:>9.3f}", size, timing.mean_us,
              timing.p50_us, timing.p99_us, rate, rate * static_cast<double>(size) / 1e9);
   if (request_.cache_line) {
-    fmt::print("{:>8.0f}{:>7.0f}", timing.cache_line_before_ns, timing.cache_line_after_ns);
+    std::print("{:>8.0f}{:>7.0f}", timing.cache_line_before_ns, timing.cache_line_after_ns);
   }
-  fmt::print("\n");
+  std::println();
   std::fflush(stdout);
 }
 
@@ -48,7 +48,7 @@ void Report::finish() const {
       objects.back()["cache_line_ns"] = {timing.cache_line_before_ns, timing.cache_line_after_ns};
     }
   }
-  fmt::print("{}\n", objects.dump(2));
+  std::println("{}", objects.dump(2));
 }
 
 }  // namespace verbena::bench

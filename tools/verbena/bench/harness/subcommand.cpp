@@ -1,6 +1,5 @@
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <format>
 #include <stdexcept>
 
 #include "test.hpp"
@@ -63,12 +62,12 @@ class BenchCommand final : public cli::Command {
  private:
   [[nodiscard]] std::vector<std::size_t> sizes_for(const Test& test) const {
     if (size_ == 0) return test.sweep;
-    if (test.fixed_size && std::ranges::count(test.sweep, size_) == 0) {
+    if (test.fixed_size && !std::ranges::contains(test.sweep, size_)) {
       throw std::invalid_argument(
-          fmt::format("{} works on {} bytes, not {}", test.name, test.sweep.front(), size_));
+          std::format("{} works on {} bytes, not {}", test.name, test.sweep.front(), size_));
     }
     if (size_ * window_ > max_bytes_in_flight) {
-      throw std::invalid_argument(fmt::format("--size times --window is past the limit of {} GiB",
+      throw std::invalid_argument(std::format("--size times --window is past the limit of {} GiB",
                                               max_bytes_in_flight >> 30));
     }
     return {size_};
