@@ -57,11 +57,13 @@ class Exchange {
     get(text);
     text.back() = '\0';
     verbena::Endpoint endpoint{.type = type, .key = 0x11111111};
+    // NOLINTBEGIN(bugprone-unchecked-string-to-number-conversion): the widths fit.
     int fields = std::sscanf(text.data(), "%4hx:%6x:%6x:", &endpoint.lid, &endpoint.qp_number,
                              &endpoint.psn);
     for (std::size_t i = 0; i < endpoint.gid.bytes.size(); ++i) {
       fields += std::sscanf(&text[gid_column + 2 * i], "%2hhx", &endpoint.gid.bytes[i]);
     }
+    // NOLINTEND(bugprone-unchecked-string-to-number-conversion)
     if (fields != 19) throw std::runtime_error("the peer is no ping-pong program");
     return endpoint;
   }

@@ -158,7 +158,8 @@ void broadcast(Team& team, std::span<std::byte> data, std::size_t root) {
   if (team.prefers_star() && data.size() <= small_bytes) return broadcast_by_star(team, data, root);
   // A chain takes as many steps to fill as it has members; a tree sends all log2(n) times over.
   const std::size_t segments = data.size() / segment_bytes;
-  if (segments + team.size() < segments * std::bit_width(team.size() - 1)) {
+  const auto levels = static_cast<std::size_t>(std::bit_width(team.size() - 1));
+  if (segments + team.size() < segments * levels) {
     broadcast_by_chain(team, data, root);
   } else {
     broadcast_by_tree(team, data, root);

@@ -22,14 +22,14 @@ static void require(int holds, const char* what) {
 }
 
 static struct ibv_context* open_named(const char* name) {
-  struct ibv_device** list = ibv_get_device_list(NULL);
-  require(list != NULL, "listing devices");
-  struct ibv_context* context = NULL;
-  for (struct ibv_device** device = list; *device != NULL; ++device) {
+  struct ibv_device** list = ibv_get_device_list(nullptr);
+  require(list != nullptr, "listing devices");
+  struct ibv_context* context = nullptr;
+  for (struct ibv_device** device = list; *device != nullptr; ++device) {
     if (strcmp(ibv_get_device_name(*device), name) == 0) context = ibv_open_device(*device);
   }
   ibv_free_device_list(list);
-  require(context != NULL, "opening the device");
+  require(context != nullptr, "opening the device");
   return context;
 }
 
@@ -75,18 +75,18 @@ static struct ibv_wc next_completion(struct ibv_cq* cq) {
 
 int main(int argc, char** argv) {
   require(argc == 3, "reading the arguments");
-  const uint8_t gid_index = (uint8_t)strtol(argv[2], NULL, 10);
+  const uint8_t gid_index = (uint8_t)strtol(argv[2], nullptr, 10);
   static char text[64];
 
   struct ibv_context* context = open_named(argv[1]);
   struct ibv_pd* pd = ibv_alloc_pd(context);
-  struct ibv_cq* cq = ibv_create_cq(context, 4, NULL, NULL, 0);
-  require(pd != NULL && cq != NULL, "creating the domain and the queue");
+  struct ibv_cq* cq = ibv_create_cq(context, 4, nullptr, nullptr, 0);
+  require(pd != nullptr && cq != nullptr, "creating the domain and the queue");
   struct ibv_mr* mr = ibv_reg_mr(pd, text, sizeof text, (unsigned)IBV_ACCESS_LOCAL_WRITE);
   struct ibv_qp_init_attr init = {
       .send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1, 0}, .qp_type = IBV_QPT_RC, .sq_sig_all = 1};
   struct ibv_qp* qp = ibv_create_qp(pd, &init);
-  require(mr != NULL && qp != NULL, "creating the region and the queue pair");
+  require(mr != nullptr && qp != nullptr, "creating the region and the queue pair");
 
   struct ibv_port_attr port;
   require(!ibv_query_port(context, 1, &port), "querying the port");
@@ -100,7 +100,7 @@ int main(int argc, char** argv) {
   for (uint32_t round = 0; round < 3; ++round) {
     struct ibv_sge sge = {(uintptr_t)text, sizeof text, mr->lkey};
     struct ibv_recv_wr receive = {.sg_list = &sge, .num_sge = 1};
-    struct ibv_recv_wr* bad_receive = NULL;
+    struct ibv_recv_wr* bad_receive = nullptr;
     require(!ibv_post_recv(qp, &receive, &bad_receive), "posting a receive");
     const struct ibv_wc wc = next_completion(cq);
     require(ntohl(wc.imm_data) == 0x01020304 + round, "reading the immediate");
@@ -111,7 +111,7 @@ int main(int argc, char** argv) {
                                .num_sge = 1,
                                .opcode = IBV_WR_SEND_WITH_IMM,
                                .imm_data = htonl(ntohl(wc.imm_data) + 1)};
-    struct ibv_send_wr* bad_send = NULL;
+    struct ibv_send_wr* bad_send = nullptr;
     require(!ibv_post_send(qp, &send, &bad_send), "posting a send");
     next_completion(cq);
   }

@@ -38,6 +38,7 @@ TEST_P(Forks, LeaveTheParentsTransfersIntact) {
   auto second = ends.second.post_receive(callers);
 
   auto departure = ends.first.post_send(source.slice(0, count));
+  // NOLINTNEXTLINE(bugprone-command-processor): its fork is what is tested.
   EXPECT_EQ(std::system("exit 0"), 0);
   ChildProcess child([](SideChannel& parent) { parent.meet(); });
   // If the child shared the pinned pages, this would leave them to it and the device.
@@ -181,6 +182,7 @@ void work_in_a_container() {
 
 TEST(ShmContainer, WithASmallDevShmAndNoCrossProcessCopiesWorksAndKeepsNothing) {
   if (std::getenv("IN_A_CONTAINER") != nullptr) return work_in_a_container();
+  // NOLINTNEXTLINE(bugprone-command-processor): a constant command.
   if (std::system("unshare -rmn true") != 0) GTEST_SKIP() << "user namespaces are forbidden here";
   ChildProcess([](SideChannel&) {
     for (const int call : {SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_getfd}) {

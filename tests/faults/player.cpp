@@ -41,6 +41,7 @@ bool ends_well(pid_t child) {
 void fork_aside(const Plan& plan, Board& board) {
   while (!board.fault_has_begun) nap();
   if (plan.fault == Fault::fork && Dice(plan.dice).one_in(3)) {
+    // NOLINTNEXTLINE(bugprone-command-processor): its fork is the fault.
     if (std::system("exit 0") != 0) std::abort();
   } else if (const pid_t child = ::fork(); child == 0) {
     if (plan.fault == Fault::fork_then_kill) ::sleep(100);  // The referee ends it.

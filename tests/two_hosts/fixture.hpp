@@ -33,7 +33,7 @@ class TwoHosts : public ::testing::Test {
   }
 
   static void run(const std::string& command) {
-    // NOLINTNEXTLINE(cert-env33-c): the commands are constants of these tests.
+    // NOLINTNEXTLINE(bugprone-command-processor): the commands are constants of these tests.
     ASSERT_EQ(std::system(command.c_str()), 0) << command;
   }
 

@@ -262,16 +262,17 @@ void Sender::commit(std::size_t bytes) {
     throw link_.error(Errc::invalid_argument, sending, "there is no reservation to commit",
                       "Commit before any other sending call, and within the same batch.");
   }
-  const std::size_t reserved = reservation_->size();
-  if (bytes > reserved) {
-    throw link_.error(Errc::out_of_range, sending,
-                      std::format("{} bytes were committed, and {} reserved", bytes, reserved));
+  const std::span<std::byte> reserved = *reservation_;
+  if (bytes > reserved.size()) {
+    throw link_.error(
+        Errc::out_of_range, sending,
+        std::format("{} bytes were committed, and {} reserved", bytes, reserved.size()));
   }
   admit(bytes);
   if (!pack_.empty()) {
     finish_record(bytes);
   } else {
-    post_staged(reservation_->first(bytes), window_.place(bytes),
+    post_staged(reserved.first(bytes), window_.place(bytes),
                 {Kind::message, static_cast<std::uint32_t>(bytes)});
   }
   drop_reservation();
@@ -323,7 +324,7 @@ bool Sender::shutdown() {
       end_frame_ = link_.write({}, 0, {Kind::end}, true);
       review();
     }
-    return link_.has_completed(*end_frame_);
+    return end_frame_ && link_.has_completed(*end_frame_);
   }
   if (end_frame_ && link_.has_completed(*end_frame_)) return true;
   // A peer that has taken every message and left needs no word of the end.

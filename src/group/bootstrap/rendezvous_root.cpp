@@ -38,10 +38,11 @@ class Root final : public Bootstrap {
     serve_until([this] { return given_ == size() || verdict_; }, deadline);
     if (given_ != size() && !verdict_) reach_verdict(verdict_at_deadline());
     if (verdict_) {
-      if (verdict_->code == Errc::invalid_argument) {
+      const auto verdict = *verdict_;
+      if (verdict.code == Errc::invalid_argument) {
         serve_until([] { return false; }, std::min(deadline, Deadline(time_to_explain)));
       }
-      throw verdict_->error();
+      throw verdict.error();
     }
 
     stop_listening();

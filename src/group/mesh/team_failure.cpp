@@ -59,21 +59,22 @@ Deadline Team::tend() {
   }
 
   const auto probe_interval = job_->probe_interval;
-  if (!next_probe_) next_probe_ = now + probe_interval;
-  if (now >= *next_probe_) {
-    next_probe_ = now + probe_interval;
+  Deadline& next_probe = next_probe_ ? *next_probe_ : next_probe_.emplace(now + probe_interval);
+  if (now >= next_probe) {
+    next_probe = now + probe_interval;
     if (const auto dissenter = find_dissenter()) fail_mismatch(*dissenter);
     if (job_->channel_options.probe != Probe::never) {
       for (const std::size_t member : awaited_) mesh_.probe(members_[member].in_job);
     }
   }
-  if (deadline_.is_never()) return *next_probe_;
+  if (deadline_.is_never()) return next_probe;
 
   if (now >= deadline_) fail_timeout();
   if (!roll_call_)
     roll_call_ = deadline_.when() - std::min(deadline_.remaining() / 2, roll_call_time);
-  if (now >= *roll_call_) call_roll();
-  return std::min(*next_probe_, has_answered_ ? deadline_ : *roll_call_);
+  const Deadline roll_call = *roll_call_;
+  if (now >= roll_call) call_roll();
+  return std::min(next_probe, has_answered_ ? deadline_ : roll_call);
 }
 
 void Team::read_notices() {

@@ -21,7 +21,8 @@ template <class First, class Second>
   if (!__builtin_constant_p(second)) asm("" : "+r"(second));
   const auto word = std::bit_cast<std::uint64_t>(
       std::array{static_cast<std::uint32_t>(first), static_cast<std::uint32_t>(second)});
-  std::memcpy(&to, &word, sizeof word);
+  void* both = &to;
+  std::memcpy(both, &word, sizeof word);
 }
 
 template <Order order = Order::any>
