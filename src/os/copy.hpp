@@ -63,13 +63,13 @@ inline bool suits_vectors(const std::byte* to, const std::byte* from, std::size_
 [[maybe_unused]] VERBENA_WIDEST_VECTORS static void copy_by_vectors(std::byte* to,
                                                                     const std::byte* from,
                                                                     std::size_t bytes) noexcept {
-  using Line [[gnu::vector_size(64), gnu::aligned(1), gnu::may_alias]] = char;
-  const std::size_t last = bytes - sizeof(Line);
-  for (std::size_t done = 0; done < last; done += sizeof(Line)) {
-    *reinterpret_cast<Line*>(to + done) = *reinterpret_cast<const Line*>(from + done);
-    asm("");  // Or the compiler makes a `memcpy` of the loop.
+  constexpr std::size_t line = 64;
+  const std::size_t last = bytes - line;
+  for (std::size_t done = 0; done < last; done += line) {
+    std::memcpy(to + done, from + done, line);
+    asm("");  // Or the compiler makes one call of the loop.
   }
-  *reinterpret_cast<Line*>(to + last) = *reinterpret_cast<const Line*>(from + last);
+  std::memcpy(to + last, from + last, line);
 }
 
 /// Stands for `memcpy`.
