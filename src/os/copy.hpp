@@ -59,7 +59,7 @@ inline bool suits_vectors(const std::byte* to, const std::byte* from, std::size_
   return bytes >= least && bytes <= most && distance + bytes >= 2 * bytes;
 }
 
-/// Static, since g++ 12 exports the symbol by which the loader picks a version.
+/// Static, since g++ exports the symbol by which the loader picks a version.
 [[maybe_unused]] VERBENA_WIDEST_VECTORS static void copy_by_vectors(std::byte* to,
                                                                     const std::byte* from,
                                                                     std::size_t bytes) noexcept {

@@ -12,12 +12,13 @@ namespace {
 std::string describe(std::string_view label, const Deed& deed) {
   std::string text = std::format("  {}, {}\n", label, printable(deed.what));
   if (const auto* site = std::get_if<detail::SourceLine>(&deed.where)) {
-    return text + std::format("    at {}:{}\n", printable(site->file), site->line);
-  }
-  const char* preposition = "at";
-  for (const std::string& frame : std::get<Stack>(deed.where).describe()) {
-    text += std::format("    {} {}\n", preposition, printable(frame));
-    preposition = "from";
+    text += std::format("    at {}:{}\n", printable(site->file), site->line);
+  } else if (const auto* stack = std::get_if<Stack>(&deed.where)) {
+    const char* preposition = "at";
+    for (const std::string& frame : stack->describe()) {
+      text += std::format("    {} {}\n", preposition, printable(frame));
+      preposition = "from";
+    }
   }
   return text;
 }
