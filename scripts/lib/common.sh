@@ -66,7 +66,7 @@ need() {
 conda_forge() {
   command -v micromamba >/dev/null || die "installing ${*:2} takes micromamba"
   say "installing ${*:2} from conda-forge in $1"
-  micromamba create --quiet -y -p "$1" -c conda-forge "${@:2}" >&2
+  micromamba create -y -p "$1" -c conda-forge "${@:2}" >/dev/null
 }
 
 # configure PRESET [CMAKE_OPTION...] makes or updates build/PRESET.
