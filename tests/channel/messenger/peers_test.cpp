@@ -1,5 +1,7 @@
 #include <sys/mman.h>
 
+#include <filesystem>
+#include <fstream>
 #include <iostream>
 
 #include <verbena/channel/listener.hpp>
@@ -7,6 +9,7 @@
 
 #include "channel/messenger/fixture.hpp"
 #include "support/census.hpp"
+#include "support/eventually.hpp"
 
 namespace verbena::test {
 namespace {
@@ -215,6 +218,28 @@ TEST_P(MessengerPeers, AKilledReceiverFailsTheSendThatWaitsForIt) {
   EXPECT_FALSE(send.wait_for(20ms));
   child.kill();
   EXPECT_THAT([&] { send.wait(patience); }, ThrowsError(Errc::peer_lost, "victim"));
+}
+
+bool all_threads_sleep(pid_t process) {
+  const std::filesystem::directory_iterator threads("/proc/" + std::to_string(process) + "/task");
+  return std::ranges::all_of(threads, [](const std::filesystem::directory_entry& thread) {
+    std::string status;
+    std::getline(std::ifstream(thread.path() / "stat"), status);
+    return status.contains(") S ");
+  });
+}
+
+TEST_P(MessengerPeers, AReceiverThatWaitsLeavesTheProcessorAndWakesForAMessage) {
+  ChildProcess child([](SideChannel& parent) {
+    Messenger messenger = messenger_over(parent);
+    messenger.send({}, patience);
+    EXPECT_TRUE(same(required(messenger.borrow()), message_of(100, 0)));
+  });
+  Messenger messenger = messenger_over(child);
+  EXPECT_TRUE(messenger.try_borrow(patience).has_message());
+  EXPECT_TRUE(eventually([&] { return all_threads_sleep(child.pid()); }));
+  messenger.send(message_of(100, 0), patience);
+  child.join();
 }
 
 TEST_P(MessengerPeers, AFrozenPeerCostsOnlyTimeouts) {
